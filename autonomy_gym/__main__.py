@@ -1,0 +1,3 @@
+from autonomy_gym.cli import main
+
+main()

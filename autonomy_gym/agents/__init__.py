@@ -1,0 +1,10 @@
+"""Agents, reading their memory, rolling them out and intervening on them."""
+
+from typing import TYPE_CHECKING
+
+from autonomy_gym._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from autonomy_gym.agents.recurrent_dqn import RecurrentDQN as RecurrentDQN
+
+__getattr__, __dir__, __all__ = lazy_exports(__name__, {"recurrent_dqn": ["RecurrentDQN"]})

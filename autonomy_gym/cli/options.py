@@ -1,0 +1,36 @@
+"""Reading the options that several subcommands share."""
+
+import ast
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+EnvSettings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="An argument of the environment, such as hide_prob=0.5. May be repeated.",
+    ),
+]
+
+
+def parse_value(text: str) -> Any:
+    """A Python literal where the text is one, and otherwise the text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def parse_settings(settings: Iterable[str] | None) -> dict[str, Any]:
+    parsed = {}
+    for setting in settings or ():
+        name, equals, value = (part.strip() for part in setting.partition("="))
+        if not (name and equals):
+            raise ValueError(f"--set takes NAME=VALUE, such as hide_prob=0.5, got {setting!r}.")
+        parsed[name] = parse_value(value)
+    return parsed

@@ -1,0 +1,1 @@
+"""From trajectories to symbols to measures with intervals."""

@@ -1,0 +1,1 @@
+"""Exact measures of tabular worlds, with no sampling."""

@@ -1,0 +1,1 @@
+"""Training presets, sweeps, the papers' studies and their figures."""

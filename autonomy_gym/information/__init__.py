@@ -1,0 +1,1 @@
+"""Information theory on finite tables. Arrays in, numbers out; everything is in bits."""

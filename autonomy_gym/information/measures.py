@@ -1,0 +1,112 @@
+"""The autonomy measures of a table of triples (S', S, E), computed in this one place."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from autonomy_gym._checks import check_choice
+from autonomy_gym.information.decomposition import decompose
+
+ATOMS = ("shared", "synergy", "unique_agent", "unique_env")
+FIELDS = ("a_m", "a_star", "ntic", "total", *ATOMS)
+# Each measure beside the atoms that it is made of.
+MEASURE_ATOMS = {
+    "a_m": ("unique_agent", "synergy"),
+    "a_star": ("unique_agent", "shared"),
+    "ntic": ("shared", "synergy"),
+}
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """What a result rests on. An exact result has no samples."""
+
+    n_samples: int = 0
+    n_agent_symbols: int = 0
+    n_env_symbols: int = 0
+    undersampled: bool = False
+    under_resolved: bool = False
+    gap: float = 0.0
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Measures:
+    """How the agent's next state S' depends on its state S and the environment's E, in bits."""
+
+    a_m: float
+    """I(S'; S | E): what memory adds to the environment."""
+    a_star: float
+    """I(S'; S): what memory alone tells."""
+    ntic: float
+    """I(S'; E) − I(S'; E | S): non-trivial informational closure."""
+    total: float
+    """I(S'; S, E), the sum of the four atoms."""
+    shared: float
+    synergy: float
+    unique_agent: float
+    unique_env: float
+    diagnostics: Diagnostics = Diagnostics()
+    history: int = 0
+    pid: str = "broja"
+    agent_state: str = "given"
+    env_state: str = "given"
+    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def from_atoms(
+        cls, shared: float, synergy: float, unique_agent: float, unique_env: float, **details: Any
+    ) -> Self:
+        """Derive the measures from the atoms, so that the identities hold by construction."""
+        return cls(
+            a_m=float(synergy + unique_agent),
+            a_star=float(shared + unique_agent),
+            ntic=float(shared - synergy),
+            total=float(shared + synergy + unique_agent + unique_env),
+            shared=float(shared),
+            synergy=float(synergy),
+            unique_agent=float(unique_agent),
+            unique_env=float(unique_env),
+            **details,
+        )
+
+    @classmethod
+    def from_joint(cls, joint: Any, *, pid: str = "broja", **details: Any) -> Self:
+        """The measures of `joint[S', S, E]`, in any form that `decompose` takes."""
+        atoms = decompose(joint, method=pid)
+        return cls.from_atoms(
+            atoms.shared,
+            atoms.synergy,
+            atoms.unique_1,
+            atoms.unique_2,
+            diagnostics=Diagnostics(gap=atoms.gap),
+            pid=pid,
+            **details,
+        )
+
+    def values(self) -> dict[str, float]:
+        """The eight values, by field."""
+        return {name: getattr(self, name) for name in FIELDS}
+
+    def interval(self, field: str) -> tuple[float, float]:
+        """The 95% interval of a field. That of an exact result has no width."""
+        value = getattr(self, check_choice("field", field, FIELDS))
+        return self.intervals.get(field, (value, value))
+
+    def normalized(self) -> Self:
+        """Each value as a share of `total`, or 0 where `total` is 0."""
+        scale = 1 / self.total if self.total > 0 else 0.0
+        shares: dict[str, Any] = {name: value * scale for name, value in self.values().items()}
+        intervals = {name: (lo * scale, hi * scale) for name, (lo, hi) in self.intervals.items()}
+        return replace(self, intervals=intervals, **shares)
+
+
+def label(field: str, history: int = 0) -> str:
+    """A field's name in tables and figures."""
+    return {"a_m": f"A_{history}", "a_star": "A*", "ntic": "NTIC"}.get(field, field)
+
+
+def tag(field: str, history: int = 0) -> str:
+    """A field's tag in TensorBoard."""
+    group = "pid" if field in ATOMS else "autonomy"
+    return f"{group}/{label(field, history).replace('*', '_star')}"

@@ -1,0 +1,1 @@
+"""Stable-Baselines3 callbacks: when to measure and how to log."""

@@ -1,0 +1,1 @@
+"""Benchmarks. Each module's `run()` yields rows, timed beside their baseline in the same run."""
