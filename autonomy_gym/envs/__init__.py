@@ -6,6 +6,7 @@ import gymnasium as gym
 ENVIRONMENTS = {
     "RepeatingPattern-v0": ("repeating_pattern:RepeatingPatternEnv", 30),
     "FoodGrid-v0": ("food_grid:FoodGridEnv", 200),
+    "Maze-v0": ("maze:MazeEnv", 200),
     "TMaze-v0": ("t_maze:TMazeEnv", None),
     "Parity-v0": ("parity:ParityEnv", 30),
 }
