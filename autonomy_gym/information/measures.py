@@ -1,5 +1,6 @@
 """The autonomy measures of a table of triples (S', S, E), computed in this one place."""
 
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -25,9 +26,13 @@ class Diagnostics:
     n_agent_symbols: int = 0
     n_env_symbols: int = 0
     undersampled: bool = False
+    """There are too few samples for this many symbols."""
     under_resolved: bool = False
+    """Finer symbols would give other values."""
     gap: float = 0.0
+    """The solver's certified error, in bits."""
     advice: str = ""
+    """What to change, in plain words, if a flag is set."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,22 @@ class Measures:
         shares: dict[str, Any] = {name: value * scale for name, value in self.values().items()}
         intervals = {name: (lo * scale, hi * scale) for name, (lo, hi) in self.intervals.items()}
         return replace(self, intervals=intervals, **shares)
+
+    def __str__(self) -> str:
+        heading = "  95% interval" if self.intervals else ""
+        lines = [f"{'':<13}{'value':>7}{heading}"]
+        for name, value in self.values().items():
+            interval = "  [{:z.3f}, {:z.3f}]".format(*self.interval(name)) if heading else ""
+            lines.append(f"{label(name, self.history):<13}{value:>z7.3f}{interval}")
+
+        facts = self.diagnostics
+        lines.append(f"S: {self.agent_state}. E: {self.env_state}. PID: {self.pid}.")
+        if facts.n_samples:
+            lines.append(
+                f"Samples: {facts.n_samples:,}. "
+                f"Symbols: {facts.n_agent_symbols:,} of S, {facts.n_env_symbols:,} of E."
+            )
+        return "\n".join(lines + textwrap.wrap(facts.advice, width=80))
 
 
 def label(field: str, history: int = 0) -> str:
