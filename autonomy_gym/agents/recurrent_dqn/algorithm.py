@@ -1,0 +1,274 @@
+"""DQN with an LSTM, trained on sequences that start from stored memory.
+
+The replay follows Kapturowski et al. (2019), "Recurrent experience replay in distributed
+reinforcement learning"; the targets follow van Hasselt et al. (2016).
+"""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import DQN
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+
+from autonomy_gym._checks import check_choice, check_integer, check_probability
+from autonomy_gym._types import Array, Floats, Ints
+from autonomy_gym.agents.recurrent_dqn.buffers import (
+    DictSequenceReplayBuffer,
+    SequenceReplayBuffer,
+    Sequences,
+)
+from autonomy_gym.agents.recurrent_dqn.losses import sequence_loss
+from autonomy_gym.agents.recurrent_dqn.policies import (
+    CnnLstmPolicy,
+    MlpLstmPolicy,
+    MultiInputLstmPolicy,
+)
+from autonomy_gym.agents.recurrent_dqn.presets import PRESETS
+
+
+class RecurrentDQN(DQN):
+    """A recurrent DQN. Arguments not listed here mean what they do for SB3's `DQN`.
+
+    :param batch_size: The number of sequences in an update.
+    :param sequence_length: The steps of a sequence that are learned from.
+    :param burn_in: The steps before those, which only bring the stored memory up to date.
+    :param double_q: Whether the online network chooses the action that the target network values.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpLstmPolicy": MlpLstmPolicy,
+        "CnnLstmPolicy": CnnLstmPolicy,
+        "MultiInputLstmPolicy": MultiInputLstmPolicy,
+    }
+    policy: MlpLstmPolicy
+    replay_buffer: SequenceReplayBuffer
+
+    def __init__(
+        self,
+        policy: str | type[MlpLstmPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 2e-3,
+        buffer_size: int = 100_000,
+        learning_starts: int = 500,
+        batch_size: int = 16,
+        tau: float = 1.0,
+        gamma: float = 0.95,
+        train_freq: int | tuple[int, str] = 4,
+        gradient_steps: int = 1,
+        *,
+        sequence_length: int = 16,
+        burn_in: int = 4,
+        double_q: bool = True,
+        target_update_interval: int = 500,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(policy, str):
+            check_choice("policy", policy, self.policy_aliases)
+        if kwargs.get("n_steps", 1) != 1 or kwargs.get("optimize_memory_usage"):
+            raise ValueError("RecurrentDQN supports neither n_steps nor optimize_memory_usage.")
+        self.sequence_length = check_integer("sequence_length", sequence_length)
+        self.burn_in = check_integer("burn_in", burn_in, minimum=0)
+        self.double_q = bool(double_q)
+        # The training episodes' memory (2, layers, n_envs, hidden), and what it will be once the
+        # step under way is stored.
+        self._memory: Floats | None = None
+        self._next_memory: Floats | None = None
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            check_integer("buffer_size", buffer_size),
+            learning_starts,
+            check_integer("batch_size", batch_size),
+            tau,
+            check_probability("gamma", gamma),
+            train_freq,
+            gradient_steps,
+            target_update_interval=target_update_interval,
+            **kwargs,
+        )
+
+    @classmethod
+    def from_preset(cls, name: str, env: GymEnv | str, **overrides: Any) -> Self:
+        """An agent with the hyperparameters `PRESETS[name]`. `policy_kwargs` are merged."""
+        preset = deepcopy(PRESETS[check_choice("preset", name, PRESETS)])
+        policy_kwargs = preset.get("policy_kwargs", {}) | (overrides.get("policy_kwargs") or {})
+        settings = {"policy": "MlpLstmPolicy", "device": "cpu", **preset, **overrides}
+        return cls(env=env, **settings | {"policy_kwargs": policy_kwargs})
+
+    def initial_state(self, n: int = 1) -> Any:
+        """The memory (h, c) with which `n` episodes start."""
+        return self.policy.initial_state(n)
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[Array, ...] | None = None,
+        episode_start: Array | None = None,
+        deterministic: bool = False,
+    ) -> tuple[Array, tuple[Array, ...]]:
+        """Actions and the next state. The memory reads the observation also when exploring."""
+        actions, state = self.policy.predict(observation, state, episode_start)
+        if not deterministic:
+            actions = self._explore(actions, self.exploration_rate, np.random.random)
+        return actions, state
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 4,
+        tb_log_name: str = "RecurrentDQN",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        return super().learn(
+            total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+        )
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        policy = self.policy
+        self._update_learning_rate(policy.optimizer)
+        batches = self.replay_buffer.sample_sequences(
+            gradient_steps,
+            batch_size,
+            length=self.sequence_length,
+            burn_in=self.burn_in,
+            gamma=self.gamma,
+            rng=self._rng,
+            env=self._vec_normalize_env,
+        )
+        loss = sum(self._update(batches)) / gradient_steps
+        self._n_updates += gradient_steps
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/loss", loss)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        # Training has its own generator, so that calling `predict` meanwhile doesn't change it.
+        self._rng = np.random.default_rng(np.random.randint(2**31, size=4))  # noqa: NPY002
+
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """Load a buffer. With `truncate_last_traj=False` its last episodes are continued."""
+        own = self.replay_buffer
+        super().load_replay_buffer(path)
+        loaded, self.replay_buffer = self.replay_buffer, own
+        if not isinstance(loaded, SequenceReplayBuffer) or _layout(loaded) != _layout(own):
+            raise ValueError(
+                "This replay buffer doesn't fit. Load one that a RecurrentDQN saved with the same "
+                "spaces, LSTM size and number of environments."
+            )
+        self.replay_buffer = loaded
+        if truncate_last_traj:
+            loaded.cut_episodes()
+
+    def _setup_model(self) -> None:
+        # The buffer needs the memory's shape, but SB3 builds it before the policy.
+        given, self.replay_buffer = self.replay_buffer, ()  # type: ignore[assignment]
+        buffer_class = self.replay_buffer_class
+        super()._setup_model()
+        if buffer_class is None:
+            is_dict = isinstance(self.observation_space, spaces.Dict)
+            buffer_class = DictSequenceReplayBuffer if is_dict else SequenceReplayBuffer
+        if not issubclass(buffer_class, SequenceReplayBuffer):
+            raise ValueError("replay_buffer_class must be a subclass of SequenceReplayBuffer.")
+        self.replay_buffer_class = buffer_class
+        self.replay_buffer = given or buffer_class(
+            self.buffer_size,
+            self.observation_space,
+            self.action_space,
+            device=self.device,
+            n_envs=self.n_envs,
+            memory_shape=(2, self.policy.n_lstm_layers, self.policy.lstm_hidden_size),
+            **self.replay_buffer_kwargs,
+        )
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        # When a callback stops training, SB3 drops the step under way and so loses its place.
+        if reset_num_timesteps or self._last_obs is None or self._next_memory is not None:
+            self._last_obs = self._next_memory = None
+            self._memory = np.array(self.policy.initial_state(self.n_envs, self._rng))
+            self.replay_buffer.cut_episodes()
+        return super()._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: Any = None, n_envs: int = 1
+    ) -> tuple[Array, Array]:
+        assert self._memory is not None
+        actions, self._next_memory = self.policy.read(self._last_obs, self._memory)
+        rate = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
+        actions = self._explore(actions, rate, self._rng.random)
+        return actions, actions
+
+    def _store_transition(  # type: ignore[override]
+        self,
+        replay_buffer: SequenceReplayBuffer,
+        buffer_action: Array,
+        new_obs: Any,
+        reward: Array,
+        dones: Array,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        before, after = self._memory, self._next_memory
+        assert before is not None
+        assert after is not None
+        replay_buffer.add_memory(before.transpose(2, 0, 1, 3), after.transpose(2, 0, 1, 3), dones)
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        if n_done := np.count_nonzero(dones):
+            after[:, :, dones] = self.policy.initial_state(int(n_done), self._rng)
+        self._memory, self._next_memory = after, None
+
+    def _explore(self, actions: Ints, rate: float, draw: Callable[..., Floats]) -> Ints:
+        """Each environment tosses its own coin."""
+        coins, choices = draw((2, *actions.shape))
+        n_actions = int(self.action_space.n)  # type: ignore[attr-defined]
+        return np.where(coins < rate, (choices * n_actions).astype(np.int64), actions)
+
+    def _can_use_kernels(self) -> bool:
+        policy = self.policy
+        return (
+            policy.compiled
+            and policy.compiled_net.is_ready()
+            and policy.compiled_target.is_ready()
+            and policy.compiled_net.can_take_steps_of(policy.optimizer)
+        )
+
+    def _update(self, batches: Iterator[Sequences]) -> Iterator[float]:
+        """Take a step on each batch, and yield its loss."""
+        policy, optimizer = self.policy, self.policy.optimizer
+        if self._can_use_kernels():
+            for batch in batches:
+                yield policy.compiled_net.update(
+                    policy.compiled_target, batch, optimizer, self.double_q, self.max_grad_norm
+                )
+            return
+        policy.set_training_mode(True)
+        for batch in batches:
+            loss = sequence_loss(policy.q_net, policy.q_net_target, batch, self.double_q)
+            optimizer.zero_grad()
+            loss.backward()
+            th.nn.utils.clip_grad_norm_(policy.parameters(), self.max_grad_norm)
+            optimizer.step()
+            yield loss.item()
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_rng"]
+
+
+def _layout(buffer: SequenceReplayBuffer) -> tuple[Any, ...]:
+    return buffer.observation_space, buffer.action_space, buffer.memories.shape[1:]

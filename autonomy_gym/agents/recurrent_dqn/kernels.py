@@ -1,0 +1,285 @@
+"""The MLP-LSTM's forward pass, its gradient and Adam, compiled.
+
+At these sizes torch spends far longer dispatching operations than computing them. The tests hold
+these kernels equal to autograd and `torch.optim.Adam`.
+
+All parameters lie in one flat array. A row of `layout` locates one affine map in it, as (start of
+the weights, start of the bias, outputs, inputs): the encoder's layers, then the LSTM's input map
+and its recurrent map, then the head. Step t of sequence b reads `inputs[index[t, b]]`, so an
+observation that occurs many times is encoded once.
+"""
+
+import numpy as np
+
+from autonomy_gym._types import Array, Bools, Floats, Ints
+from autonomy_gym.agents.recurrent_dqn.arithmetic import (
+    HALF,
+    ONE,
+    ZERO,
+    add_product,
+    fast_kernel,
+    tanh,
+    write_inner_products,
+)
+
+INPUT_MAP, RECURRENT_MAP, HEAD = -3, -2, -1
+# The moments of a dead unit decay into denormal numbers, on which many processors crawl.
+_NEGLIGIBLE = np.float32(1e-30)
+
+
+@fast_kernel
+def _weights(flat: Floats, layer: Ints) -> Floats:
+    return flat[layer[0] : layer[0] + layer[2] * layer[3]].reshape(layer[2], layer[3])
+
+
+@fast_kernel
+def _affine(parameters: Floats, layer: Ints, x: Floats, rectify: bool) -> Floats:
+    out = np.empty((len(x), layer[2]), np.float32)
+    write_inner_products(out, x, _weights(parameters, layer))
+    bias = parameters[layer[1] : layer[1] + layer[2]]
+    floor = ZERO if rectify else np.float32(-np.inf)
+    for row in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            value = out[row, j] + bias[j]
+            out[row, j] = floor if value < floor else value
+    return out
+
+
+@fast_kernel
+def _write_gradient(gradient: Floats, layer: Ints, x: Floats, d_out: Floats) -> None:
+    add_product(_weights(gradient, layer), d_out.T, x)
+    d_bias = gradient[layer[1] : layer[1] + layer[2]]
+    for row in range(d_out.shape[0]):
+        for j in range(d_out.shape[1]):
+            d_bias[j] += d_out[row, j]
+
+
+@fast_kernel
+def _unroll(
+    parameters: Floats, layout: Ints, inputs: Floats, index: Ints, waiting: Bools, memory: Floats
+) -> tuple[Floats, Floats, Floats, list[Floats]]:
+    """Run from `memory` (batch, 2, 1, hidden), which a sequence keeps where `waiting[t, b]`.
+
+    Returns the action values (steps, batch, actions), the memories (2, steps + 1, batch, hidden),
+    the gates and the encoder's activations.
+    """
+    (steps, batch), hidden = index.shape, memory.shape[3]
+    activations = [inputs]
+    for depth in range(len(layout) + INPUT_MAP):
+        activations.append(_affine(parameters, layout[depth], activations[-1], np.bool_(True)))
+    drive = _affine(parameters, layout[INPUT_MAP], activations[-1], np.bool_(False))
+    bias = parameters[layout[RECURRENT_MAP, 1] :]
+    recurrent = _weights(parameters, layout[RECURRENT_MAP])
+    # The gates are input, forget, candidate and output, and only the candidate is a plain tanh.
+    # The logistic function is (1 + tanh(x / 2)) / 2.
+    scale = np.empty(4 * hidden, np.float32)
+    for j in range(4 * hidden):
+        scale[j] = ONE if j // hidden == 2 else HALF
+
+    gates = np.empty((steps, batch, 4 * hidden), np.float32)
+    memories = np.empty((2, steps + 1, batch, hidden), np.float32)
+    h, c = memories[0], memories[1]
+    for b in range(batch):
+        for j in range(hidden):
+            h[0, b, j], c[0, b, j] = memory[b, 0, 0, j], memory[b, 1, 0, j]
+    for t in range(steps):
+        write_inner_products(gates[t], h[t], recurrent)
+        for b in range(batch):
+            gate, row = gates[t, b], index[t, b]
+            if not 0 <= row < len(inputs):
+                raise ValueError("An observation lies outside the observation space.")
+            for j in range(4 * hidden):
+                total = gate[j] + drive[row, j] + bias[j]
+                gate[j] = scale[j] * tanh(scale[j] * total) + (ONE - scale[j])
+            if t < len(waiting) and waiting[t, b]:
+                for j in range(hidden):
+                    h[t + 1, b, j], c[t + 1, b, j] = h[t, b, j], c[t, b, j]
+            else:
+                _advance(gate.reshape(4, hidden), c[t, b], h[t + 1, b], c[t + 1, b])
+    outputs = h[1:].reshape(steps * batch, hidden)
+    values = _affine(parameters, layout[HEAD], outputs, np.bool_(False))
+    return values.reshape(steps, batch, layout[HEAD, 2]), memories, gates, activations
+
+
+@fast_kernel
+def _advance(gate: Floats, c: Floats, new_h: Floats, new_c: Floats) -> None:
+    for j in range(len(c)):
+        new_c[j] = gate[1, j] * c[j] + gate[0, j] * gate[2, j]
+    for j in range(len(c)):
+        new_h[j] = gate[3, j] * tanh(new_c[j])
+
+
+@fast_kernel
+def read(
+    parameters: Floats, layout: Ints, inputs: Floats, index: Ints, memory: Floats
+) -> tuple[Ints, Floats]:
+    """The greedy actions and the new memory after one step."""
+    values, memories, _, _ = _unroll(
+        parameters, layout, inputs, index, np.empty((0, 0), np.bool_), memory
+    )
+    actions = np.empty(index.shape[1], np.int64)
+    for b in range(len(actions)):
+        actions[b] = _best(values[0, b])
+    return actions, memories
+
+
+@fast_kernel
+def _best(values: Floats) -> int:
+    best = 0
+    for action in range(1, len(values)):
+        if values[action] > values[best]:
+            best = action
+    return best
+
+
+@fast_kernel
+def _huber_loss(
+    values: Floats,
+    next_values: Floats,
+    choosing_values: Floats,
+    actions: Ints,
+    rewards: Floats,
+    discounts: Floats,
+    weights: Floats,
+) -> tuple[float, Floats]:
+    """The weighted mean loss of the one-step errors, and its derivative by each action value."""
+    steps, batch = actions.shape
+    d_values = np.zeros((steps, batch, values.shape[2]), np.float32)
+    loss = total_weight = 0.0
+    for t in range(steps):
+        for b in range(batch):
+            total_weight += weights[t, b]
+    for t in range(steps):
+        for b in range(batch):
+            action, share = actions[t, b], weights[t, b] / total_weight
+            if not 0 <= action < values.shape[2]:
+                raise ValueError("The replay buffer holds an action outside the action space.")
+            future = next_values[t, b, _best(choosing_values[t, b])]
+            error = values[t, b, action] - rewards[t, b] - discounts[t, b] * future
+            slope = 1.0 if error > 1 else -1.0 if error < -1 else error
+            loss += share * slope * (error - slope / 2)
+            d_values[t, b, action] = share * slope
+    return loss, d_values
+
+
+@fast_kernel
+def _retreat(gate: Floats, c: Floats, new_c: Floats, d_h: Floats, d_c: Floats) -> None:
+    """Undo `_advance`: `gate` becomes the derivative by its inputs, and `d_c` moves a step back."""
+    for j in range(len(c)):
+        squashed, output = tanh(new_c[j]), gate[3, j]
+        d_c[j] += d_h[j] * output * (ONE - squashed * squashed)
+        gate[3, j] = d_h[j] * squashed * output * (ONE - output)
+    for j in range(len(c)):
+        admit, candidate = gate[0, j], gate[2, j]
+        gate[0, j] = d_c[j] * candidate * admit * (ONE - admit)
+        gate[2, j] = d_c[j] * admit * (ONE - candidate * candidate)
+    for j in range(len(c)):
+        keep = gate[1, j]
+        gate[1, j] = d_c[j] * c[j] * keep * (ONE - keep)
+        d_c[j] *= keep
+
+
+@fast_kernel
+def _backpropagate(
+    parameters: Floats,
+    layout: Ints,
+    index: Ints,
+    h: Floats,
+    c: Floats,
+    gates: Floats,
+    activations: list[Floats],
+    d_values: Floats,
+) -> Floats:
+    """The gradient, from what `_unroll` returned for the learning steps. It overwrites `gates`."""
+    (steps, batch, n_actions), hidden = d_values.shape, h.shape[2]
+    rows, gradient = steps * batch, np.zeros(len(parameters), np.float32)
+    d_out = d_values.reshape(rows, n_actions)
+    _write_gradient(gradient, layout[HEAD], h[1 : steps + 1].reshape(rows, hidden), d_out)
+    d_h = np.zeros((steps, batch, hidden), np.float32)
+    add_product(d_h.reshape(rows, hidden), d_out, _weights(parameters, layout[HEAD]))
+    d_c = np.zeros((batch, hidden), np.float32)
+    d_drive = np.zeros((len(activations[0]), 4 * hidden), np.float32)
+    for t in range(steps - 1, -1, -1):
+        for b in range(batch):
+            gate, row = gates[t, b], index[t, b]
+            _retreat(gate.reshape(4, hidden), c[t, b], c[t + 1, b], d_h[t, b], d_c[b])
+            for j in range(4 * hidden):
+                d_drive[row, j] += gate[j]
+        if t > 0:
+            add_product(d_h[t - 1], gates[t], _weights(parameters, layout[RECURRENT_MAP]))
+    d_out = gates[:steps].reshape(rows, 4 * hidden)
+    _write_gradient(gradient, layout[RECURRENT_MAP], h[:steps].reshape(rows, hidden), d_out)
+
+    d_out = d_drive
+    for depth in range(len(activations) - 1, -1, -1):
+        x = activations[depth]
+        _write_gradient(gradient, layout[depth], x, d_out)
+        if depth > 0:
+            d_above, d_out = d_out, np.zeros(x.shape, np.float32)
+            add_product(d_out, d_above, _weights(parameters, layout[depth]))
+            for row in range(x.shape[0]):
+                for j in range(x.shape[1]):
+                    d_out[row, j] = d_out[row, j] if x[row, j] > 0 else ZERO
+    return gradient
+
+
+@fast_kernel
+def loss_and_gradient(
+    online: Floats,
+    target: Floats,
+    layout: Ints,
+    inputs: Floats,
+    index: Ints,
+    waiting: Bools,
+    memory: Floats,
+    next_memory: Floats,
+    actions: Ints,
+    rewards: Floats,
+    discounts: Floats,
+    weights: Floats,
+    double_q: bool,
+) -> tuple[float, Floats]:
+    """What `losses.sequence_loss` and its `backward` compute."""
+    first = len(waiting)
+    next_values = _unroll(target, layout, inputs, index[1:], waiting, next_memory)[0][first:]
+    values, memories, gates, activations = _unroll(
+        online, layout, inputs, index if double_q else index[:-1], waiting, memory
+    )
+    choosing = values[first + 1 :] if double_q else next_values
+    loss, d_values = _huber_loss(
+        values[first:], next_values, choosing, actions, rewards, discounts, weights
+    )
+    h, c = memories[0][first:], memories[1][first:]
+    return loss, _backpropagate(
+        online, layout, index[first:], h, c, gates[first:], activations, d_values
+    )
+
+
+@fast_kernel
+def adam_step(
+    parameters: Floats,
+    gradient: Floats,
+    moments: Floats,
+    counts: Array,
+    settings: tuple[float, float, float, float, float],
+) -> None:
+    """Clip the gradient's norm and take a step. `counts` holds each parameter's steps so far."""
+    learning_rate, beta_1, beta_2, epsilon, max_norm = settings
+    for k in range(len(counts)):
+        counts[k] += 1
+    squared_norm = ZERO
+    for i in range(len(gradient)):
+        squared_norm += gradient[i] * gradient[i]
+    shrink = max_norm / (np.sqrt(squared_norm) + 1e-6)
+    clip = np.float32(shrink if shrink < 1 else 1.0)
+    step_size = np.float32(learning_rate / (1 - beta_1 ** counts[0]))
+    unbias = np.float32(1 / np.sqrt(1 - beta_2 ** counts[0]))
+    rate_1, rate_2, floor = np.float32(1 - beta_1), np.float32(1 - beta_2), np.float32(epsilon)
+    means, squares = moments[0], moments[1]
+    for i in range(len(gradient)):
+        slope = clip * gradient[i]
+        mean = means[i] + rate_1 * (slope - means[i])
+        square = squares[i] + rate_2 * (slope * slope - squares[i])
+        means[i] = mean = ZERO if abs(mean) < _NEGLIGIBLE else mean
+        squares[i] = square = ZERO if square < _NEGLIGIBLE else square
+        parameters[i] -= step_size * mean / (np.sqrt(square) * unbias + floor)
