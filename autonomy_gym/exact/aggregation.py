@@ -14,8 +14,9 @@ from autonomy_gym._types import Floats, Ints
 from autonomy_gym.exact.elimination import shares, stationary_masses
 from autonomy_gym.exact.ordering import TooEntangledError
 
-_AGREEMENT = 1e-13
-_STEPS_PER_ROUND, _MAX_ROUNDS, _TRIAL_ROUNDS = 25, 200, 3
+# Runs that meet within _AGREEMENT go on until only rounding keeps them apart.
+_AGREEMENT, _ROUNDING = 1e-10, 1e-14
+_STEPS_PER_ROUND, _MAX_ROUNDS, _TRIAL_ROUNDS = 25, 200, 2
 _LAZINESS = 0.25  # Damps the cycles of a periodic chain.
 _WEAK = 0.01  # Relative to the strongest link out of a state.
 _SMALLEST_MASS = 1e-250
@@ -23,44 +24,54 @@ _SMALLEST_MASS = 1e-250
 
 def settled_masses(rates: sparse.csr_array) -> Floats | None:
     """The masses of an irreducible chain with no diagonal, or None if they settle too slowly."""
-    leaving = rates.sum(axis=1)
     if rates.data.min() < _SMALLEST_MASS:
         return None
+    # Visits are counted on the chain of jumps, in which no state is sticky.
+    leaving = rates.sum(axis=1)
     jumps = sparse.csr_array(sparse.diags_array(1 / leaving) @ rates)
     n_blocks, block = _strong_blocks(jumps)
     if n_blocks > len(block) / 2:
         return None
-    crossings = jumps.tocoo()
-    crosses = block[crossings.row] != block[crossings.col]
-    source, target, odds = (a[crosses] for a in (*crossings.coords, crossings.data))
+    links = jumps.tocoo()
+    crosses = block[links.row] != block[links.col]
+    bridges = sparse.coo_array(
+        (links.data[crosses], (links.row[crosses], links.col[crosses])), links.shape
+    )
     step = sparse.csr_array((1 - _LAZINESS) * jumps.T + _LAZINESS * sparse.eye_array(len(block)))
 
     runs = list(np.random.default_rng(0).lognormal(size=(2, len(block))))
-    gaps = []
-    for _ in range(_MAX_ROUNDS):
-        for i, visits in enumerate(runs):
-            for _ in range(_STEPS_PER_ROUND):
-                visits = step @ visits
-            within = visits / np.bincount(block, visits)[block]
-            flows = within[source] * odds
-            if not min(within.min(), flows.min(initial=1)) > _SMALLEST_MASS:
-                return None
-            between = sparse.csr_array((flows, (block[source], block[target])), (n_blocks,) * 2)
-            try:
-                weights = shares(*stationary_masses(between), np.zeros(n_blocks, int))
-            except TooEntangledError:
-                return None
-            runs[i] = within * weights[block]
-            if not runs[i].min() > _SMALLEST_MASS:
-                return None
-        gaps.append(np.abs(np.log(runs[0] / runs[1])).max())
-        if gaps[-1] < _AGREEMENT:
-            is_balanced = np.allclose(step @ runs[0], runs[0], rtol=10 * _AGREEMENT, atol=0)
-            if is_balanced:
-                return np.asarray(runs[0] / leaving)
-        elif _is_hopeless(gaps):
+    gaps = [np.inf]
+    while len(gaps) <= _MAX_ROUNDS:
+        try:
+            runs = [_one_round(visits, step, block, bridges) for visits in runs]
+        except (FloatingPointError, TooEntangledError):
+            return None
+        gaps.append(np.ptp(np.log(runs[0] / runs[1])))
+        if gaps[-1] > _AGREEMENT and _is_hopeless(gaps):
+            return None
+        if gaps[-1] < _ROUNDING or gaps[-2] <= gaps[-1] < _AGREEMENT:
             break
-    return None
+    is_balanced = np.allclose(step @ runs[0], runs[0], rtol=_AGREEMENT, atol=0)
+    return runs[0] / leaving if gaps[-1] < _AGREEMENT and is_balanced else None
+
+
+def _one_round(
+    visits: Floats, step: sparse.csr_array, block: Ints, bridges: sparse.coo_array
+) -> Floats:
+    for _ in range(_STEPS_PER_ROUND):
+        visits = step @ visits
+    totals = np.bincount(block, visits)
+    within = _in_range(visits / totals[block])
+    flows = _in_range(within[bridges.row] * bridges.data)
+    between = sparse.csr_array((flows, (block[bridges.row], block[bridges.col])), 2 * totals.shape)
+    weights = shares(*stationary_masses(between), np.zeros(len(totals), int))
+    return _in_range(within * weights[block])
+
+
+def _in_range(masses: Floats) -> Floats:
+    if not (masses > _SMALLEST_MASS).all():
+        raise FloatingPointError("These masses need the wide numbers of elimination.")
+    return masses
 
 
 def _strong_blocks(jumps: sparse.csr_array) -> tuple[int, Ints]:
@@ -74,7 +85,7 @@ def _strong_blocks(jumps: sparse.csr_array) -> tuple[int, Ints]:
 
 def _is_hopeless(gaps: list[float]) -> bool:
     """Whether the gap, shrinking as it did lately, would outlast the rounds that are left."""
-    if len(gaps) <= _TRIAL_ROUNDS:
+    if len(gaps) <= _TRIAL_ROUNDS + 1:
         return False
     rate = np.log(gaps[-1] / max(gaps[-1 - _TRIAL_ROUNDS], _AGREEMENT)) / _TRIAL_ROUNDS
     return bool(rate * (_MAX_ROUNDS - len(gaps)) > np.log(_AGREEMENT / gaps[-1]))

@@ -10,8 +10,6 @@ it. The values here are not comparable with theirs.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Literal, get_args
 
 import numpy as np
 from scipy import sparse
@@ -27,12 +25,13 @@ from autonomy_gym.envs.food_grid import (
 from autonomy_gym.envs.model import certain_observations
 from autonomy_gym.envs.moves import STAY
 from autonomy_gym.exact.chains import communicating_classes, reachable
-from autonomy_gym.exact.merging import chain_measures
+from autonomy_gym.exact.merging import chain_table
 from autonomy_gym.exact.planning import policy_chain, policy_iteration, uniform_over_best
+from autonomy_gym.information.joint import JointTable
 from autonomy_gym.information.measures import Measures
 
-Greedy = Literal["action_value", "neighbor_value"]
-MAX_SIZE = 150
+GREEDY_RULES = ("neighbor_value", "action_value")
+MAX_SIZE, DISCOUNT = 100, 0.9
 
 
 def grid_study(
@@ -42,41 +41,43 @@ def grid_study(
     pid: str = "broja",
     *,
     size: int = 5,
-    discount: float = 0.9,
+    discount: float = DISCOUNT,
 ) -> list[Measures]:
     """The long-run measures at each iteration of policy iteration on FoodGrid.
 
     `greedy` says how values become the policy that is measured; see `grid_policies`. Pass
     "neighbor_value" for the published figures.
     """
-    check_integer("size", size, maximum=MAX_SIZE)
-    env = FoodGridEnv(size, vanish_prob, start)
-    transitions = env.model.transitions()
-    food = np.arange(env.model.n_states) % N_FOOD_STATES
     return [
-        replace(
-            chain_measures(
-                policy_chain(transitions, policy),
-                env.model.initial,
-                destination_corners(env.size, policy),
-                food,
-                pid=pid,
-            ),
-            agent_state="destination corners",
-            env_state="food",
-        )
-        for policy in grid_policies(env, greedy, discount)
+        grid_measures(table, pid)
+        for table in grid_tables(vanish_prob, start, greedy, size, discount)
     ]
 
 
-def grid_policies(env: FoodGridEnv, greedy: str, discount: float = 0.9) -> Iterator[Floats]:
+def grid_tables(
+    vanish_prob: float, start: str, greedy: str, size: int, discount: float
+) -> Iterator[JointTable]:
+    """The table of triples at each iteration."""
+    env = FoodGridEnv(check_integer("size", size, maximum=MAX_SIZE), vanish_prob, start)
+    transitions = env.model.transitions()
+    food = np.arange(env.model.n_states) % N_FOOD_STATES
+    for policy in grid_policies(env, greedy, discount):
+        corners = destination_corners(env.size, policy)
+        yield chain_table(policy_chain(transitions, policy), env.model.initial, corners, food)
+
+
+def grid_measures(table: JointTable, pid: str) -> Measures:
+    return Measures.from_joint(table, pid=pid, agent_state="destination corners", env_state="food")
+
+
+def grid_policies(env: FoodGridEnv, greedy: str, discount: float = DISCOUNT) -> Iterator[Floats]:
     """`policy[state, action]` at each iteration of policy iteration from "always stay".
 
     With "action_value" it is uniform over the best action values, and ends optimal. With
     "neighbor_value" it is uniform over the moves that lead to the cell of highest value, with the
     food held fixed, staying included and wall bumps excluded. That ignores the cost of moving.
     """
-    check_choice("greedy", greedy, get_args(Greedy))
+    check_choice("greedy", greedy, GREEDY_RULES)
     reached = _reached_with_frozen_food(env.size)
     bumps = reached == reached[:, [STAY]]
     bumps[:, STAY] = False

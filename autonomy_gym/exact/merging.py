@@ -58,6 +58,13 @@ def chain_measures(
     pid: str = "broja",
 ) -> Measures:
     """The long-run measures of a chain in which S and E are both labels of the state."""
+    return Measures.from_joint(chain_table(transitions, initial, agent_state, env_state), pid=pid)
+
+
+def chain_table(
+    transitions: Any, initial: ArrayLike, agent_state: Labeling, env_state: Labeling
+) -> JointTable:
+    """The long-run share of each triple (S', S, E)."""
     matrix, start = checked_chain(transitions, initial)
     agent, _ = number_labels("agent_state", agent_state, len(start))
     env, _ = number_labels("env_state", env_state, len(start))
@@ -65,8 +72,7 @@ def chain_measures(
     agent, env = np.transpose(merged.labels)
     steps = merged.transitions.tocoo()
     flows = merged.distribution[steps.row] * steps.data
-    table = JointTable.from_columns(agent[steps.col], agent[steps.row], env[steps.row], flows)
-    return Measures.from_joint(table, pid=pid)
+    return JointTable.from_columns(agent[steps.col], agent[steps.row], env[steps.row], flows)
 
 
 def number_labels(name: str, label: Labeling, n_states: int) -> tuple[Ints, list[Any]]:
