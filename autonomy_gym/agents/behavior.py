@@ -1,0 +1,175 @@
+"""Classes of memories that respond alike to future observations.
+
+Each memory is put back into the agent and fed the same probes: stretches of real episodes. Its
+responses along them are its signature, and memories whose signatures stay within a tolerance
+form a class. Two long probes reach effects that show only at an episode's end; short ones start
+at as many kinds of observation as they can, since many observations overwrite a memory.
+
+Where probing every memory would cost too much, a sample of them shows which stretches of the
+probes tell classes apart, and only those are fed to the rest.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from autonomy_gym._types import Array, Floats, Ints
+from autonomy_gym.agents.beliefs import without_chance
+from autonomy_gym.agents.episodes import Episode
+from autonomy_gym.agents.evaluation import Evaluation
+from autonomy_gym.agents.frozen import FrozenAgent
+from autonomy_gym.agents.replay import WHOLE_STATE, Moments, advance
+from autonomy_gym.agents.responses import distance, one_observation_for_all
+
+TOLERANCE = 0.05
+N_SHORT_PROBES, SHORT_PROBE_STEPS = 12, 3
+# More classes than this are left to the estimator to group, by their signatures.
+MAX_LABELS = 32
+MAX_COMPARED_CLASSES = 200
+MIN_SCREENED, MIN_CLASSIFIED = 32, 600
+
+
+@dataclass(frozen=True)
+class Effort:
+    steps: int
+    """The steps of one memory to spend on choosing probes, and again on using them."""
+    longest_probe: int
+    classifies_all: bool
+
+
+THOROUGH = Effort(steps=100_000, longest_probe=1_000, classifies_all=True)
+LIVE = Effort(steps=8_000, longest_probe=100, classifies_all=False)
+
+
+def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) -> list[Array]:
+    """Each episode's memories, replaced by their classes. A limited effort may stop early."""
+    rng = np.random.default_rng(evaluation.seed)
+    moments = Moments.of(episodes)
+    probes = _choose_probes(moments, effort.longest_probe, rng)
+    recorded = [episode.memories[WHOLE_STATE] for episode in episodes]
+    memories = np.concatenate(recorded)
+    firsts, copy_of = _distinct(memories)
+    agent, distinct = without_chance(evaluation.agent, memories[firsts])
+
+    n_screened = max(MIN_SCREENED, effort.steps // sum(map(len, probes)))
+    if len(distinct) > n_screened:
+        sample = rng.choice(
+            len(distinct), n_screened, replace=False, p=np.bincount(copy_of) / len(copy_of)
+        )
+        signatures = _signatures(agent, distinct[sample], moments.observations, probes)
+        most_steps = None if effort.classifies_all else effort.steps // MIN_CLASSIFIED
+        probes = _telling_stretches(probes, signatures, most_steps)
+        if probes and not effort.classifies_all:
+            affordable = max(MIN_CLASSIFIED, effort.steps // sum(map(len, probes)))
+            distinct = distinct[:affordable]
+            copy_of = copy_of[: firsts[affordable] if affordable < len(firsts) else None]
+
+    classes = np.zeros(len(copy_of), dtype=np.int64)
+    if probes:
+        signatures = _signatures(agent, distinct, moments.observations, probes)
+        leaders, labels = _group(signatures, np.bincount(copy_of))
+        classes = labels[copy_of]
+        if len(leaders) > MAX_LABELS:
+            classes = signatures[leaders].reshape(len(leaders), -1)[classes]
+    ends = np.cumsum([len(rows) for rows in recorded])
+    return np.split(classes, ends[ends < len(classes)])
+
+
+def _distinct(rows: Array) -> tuple[Ints, Ints]:
+    """The first of each set of equal rows, in order, and the set of each row."""
+    numbers: dict[bytes, int] = {}
+    copy_of = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows])
+    return np.unique(copy_of, return_index=True)[1], copy_of
+
+
+def _choose_probes(moments: Moments, longest: int, rng: np.random.Generator) -> list[Ints]:
+    """Each probe as the indices of its moments."""
+
+    def stretch(start: int, most_steps: int) -> Ints:
+        return start + np.arange(min(most_steps, moments.steps_after[start] + 1))
+
+    # A first observation often sets the memory, so the long probes start after it.
+    whole = int(np.argmax(moments.steps_after))
+    length = int(moments.steps_after[whole]) + 1
+    others = np.flatnonzero(moments.steps_after == (length - 1) // 2)
+    probes = [stretch(whole + min(1, length - 1), longest), stretch(others[-1], longest // 2)]
+
+    kinds = _distinct(moments.observations)[1]
+    ahead = np.arange(SHORT_PROBE_STEPS)
+    later = np.minimum(np.arange(len(moments))[:, None] + ahead, len(moments) - 1)
+    windows = np.where(ahead <= moments.steps_after[:, None], kinds[later], -1)
+    order = rng.permutation(len(moments))
+    novelty = np.full(len(moments), np.inf)
+    start = whole + length - 1
+    while len(probes) < 2 + N_SHORT_PROBES and novelty[start] > 0:
+        probes.append(stretch(start, SHORT_PROBE_STEPS))
+        novelty = np.minimum(novelty, (windows != windows[start]) @ 0.4**ahead)
+        start = order[np.argmax(novelty[order])]
+    return probes
+
+
+def _signatures(
+    agent: FrozenAgent, memories: Array, observations: Array, probes: list[Ints]
+) -> Floats:
+    """Responses by memory and step, with the probes laid end to end."""
+    responses = []
+    with one_observation_for_all(agent):
+        for probe in probes:
+            rows, row_of = memories, np.arange(len(memories))
+            for moment in probe:
+                n_rows = len(rows)
+                response, rows = advance(
+                    agent, rows, np.zeros(n_rows, dtype=bool), observations, np.full(n_rows, moment)
+                )
+                responses.append(response[row_of])
+                # Memories that have become equal stay so.
+                firsts, copy_of = _distinct(rows)
+                rows, row_of = rows[firsts], copy_of[row_of]
+    return np.stack(responses, axis=1).astype(np.float32)
+
+
+def _group(signatures: Floats, counts: Ints) -> tuple[Ints, Ints]:
+    """The commonest memory leads a class of all within the tolerance, and so on with the rest."""
+    labels = np.zeros(len(signatures), dtype=np.int64)
+    leaders: list[int] = []
+    left = np.argsort(-counts, kind="stable")
+    joined = signatures.reshape(len(signatures), -1, signatures.shape[-1])
+    while len(left):
+        is_near = distance(joined[left], joined[left[0]]) <= TOLERANCE
+        is_near[0] = True
+        labels[left[is_near]] = len(leaders)
+        leaders.append(left[0])
+        left = left[~is_near]
+    return np.array(leaders), labels
+
+
+def _telling_stretches(
+    probes: list[Ints], signatures: Floats, most_steps: int | None
+) -> list[Ints]:
+    """Beginnings of the probes that tell the sample's classes apart in few steps."""
+    leaders = _group(signatures, np.ones(len(signatures), dtype=int))[0][:MAX_COMPARED_CLASSES]
+    first, second = (leaders[side] for side in np.triu_indices(len(leaders), 1))
+    # The number of steps after which each probe has told each pair apart.
+    needed = np.full((len(probes), len(first)), np.inf)
+    steps = [(index, length) for index, p in enumerate(probes) for length in range(1, len(p) + 1)]
+    for column, (index, length) in reversed(list(enumerate(steps))):
+        apart = distance(signatures[first, column], signatures[second, column]) > TOLERANCE
+        needed[index, apart] = length
+
+    lengths = np.zeros(len(probes), dtype=int)
+    while needed.shape[1]:
+        _, index, length = max(
+            (n_pairs / (length - lengths[index]), index, int(length))
+            for index, row in enumerate(needed)
+            for length, n_pairs in _cumulative_counts(row)
+        )
+        if most_steps and lengths.any() and lengths.sum() - lengths[index] + length > most_steps:
+            break
+        lengths[index] = length
+        needed = needed[:, needed[index] > length]
+    return [probe[:length] for probe, length in zip(probes, lengths, strict=True) if length]
+
+
+def _cumulative_counts(values: Floats) -> "zip[tuple[float, int]]":
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    return zip(distinct, np.cumsum(counts), strict=True)

@@ -1,0 +1,80 @@
+"""A model and environments to try it on, such that trying it changes nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from autonomy_gym._checks import check_integer
+from autonomy_gym.agents.budget import Budget
+from autonomy_gym.agents.env_batch import pack
+from autonomy_gym.agents.episodes import Episode
+from autonomy_gym.agents.evaluation_envs import EvaluationEnvs
+from autonomy_gym.agents.frozen import FrozenAgent, device_of, network_of
+from autonomy_gym.agents.isolation import preserved_globals, preserved_network, seed_globals
+from autonomy_gym.agents.rollouts import Rollout
+
+
+class Evaluation:
+    """Use the agent and the environments only inside `frozen()`.
+
+    `env` is an id, a factory, an environment or a vector environment; None means the model's own.
+    """
+
+    def __init__(
+        self, model: Any, env: Any = None, *, seed: int = 0, deterministic: bool = True
+    ) -> None:
+        if not callable(getattr(model, "predict", None)):
+            raise ValueError(
+                f"model must have SB3's predict(observation, state, episode_start, deterministic), "
+                f"but is a {type(model).__name__}. For recorded arrays, use ag.estimate."
+            )
+        self.model, self.deterministic = model, deterministic
+        self.seed = check_integer("seed", seed, minimum=0, maximum=2**32 - 1)
+        with self._isolated():
+            self.envs = EvaluationEnvs(env, model.get_env() if hasattr(model, "get_env") else None)
+            with self.envs.in_use(refresh=False):
+                self.envs.check_fits(model)
+                venv = self.envs.lanes(0, 1).venv
+                venv.seed(self.seed)
+                self.agent = FrozenAgent(model, venv.action_space, pack(venv.reset())[:1])
+
+    @contextmanager
+    def frozen(self, *, refresh: bool = True) -> Iterator[None]:
+        """Seed every generator, and afterwards restore all that training depends on.
+
+        With `refresh`, copied environments first catch up with their originals.
+        """
+        with self._isolated(), self.envs.in_use(refresh=refresh):
+            yield
+
+    @contextmanager
+    def _isolated(self) -> Iterator[None]:
+        self._device = device_of(self.model)
+        with preserved_globals(self._device), preserved_network(network_of(self.model)):
+            self.reseed()
+            yield
+
+    def reseed(self, stream: int = 0) -> None:
+        """Restart the global generators, so that two runs meet the same random numbers."""
+        # Hashed, so that the agent's draws never repeat those of an environment with this seed.
+        entropy = np.random.SeedSequence(self.seed, spawn_key=(stream,))
+        seed_globals(int(entropy.generate_state(1)[0]), self._device)
+
+    def roll_out(self, budget: Budget, **options: Any) -> list[Episode]:
+        """Play episodes. `options` are `Rollout`'s recording, perturbation and intervention."""
+        self.reseed()
+        return Rollout(
+            self.agent, self.envs, budget, self.seed, self.deterministic, **options
+        ).play()
+
+    def close(self) -> None:
+        with preserved_globals(self._device):
+            self.envs.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,146 @@
+"""Environments for measuring on, wrapped as the agent saw them in training."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecEnv
+
+from autonomy_gym.agents import vec_wrappers
+from autonomy_gym.agents.env_batch import Batch, BorrowedBatch, LocalBatch
+from autonomy_gym.agents.env_copies import CopyError, Env, ambient_generators, layers
+from autonomy_gym.agents.env_sources import WHAT_TO_PASS, Source, open_source
+from autonomy_gym.agents.isolation import preserved_generators
+
+Perturbation = Callable[[Env], Env]
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """One batch of environments: `venv` as the agent sees it, and `batch` beneath its wrappers."""
+
+    venv: VecEnv
+    batch: Batch
+
+
+class EvaluationEnvs:
+    """Hands out batches of environments, and never steps those of training.
+
+    `env` is an id, a factory, an environment or a vector environment; None means `training`.
+    """
+
+    def __init__(self, env: Any, training: VecEnv | None) -> None:
+        if env is None and training is None:
+            raise ValueError(f"The model has no environment. {WHAT_TO_PASS}")
+        self._source, given = open_source(training if env is None else env, training)
+        self._wrappers = vec_wrappers.choose_wrappers(given, training)
+        # An unknown wrapper may hold arrays with a row for each environment.
+        sizes = [w.num_envs for w in self._wrappers if type(w) not in vec_wrappers.RESIZABLE]
+        self._fixed_lanes = sizes[0] if sizes else None
+
+    @property
+    def max_lanes(self) -> int:
+        if isinstance(self._source, VecEnv):
+            return self._source.num_envs
+        return self._fixed_lanes or self._source.max_lanes
+
+    @property
+    def example(self) -> Env | None:
+        """One of the environments, or None where they live in other processes."""
+        return self._source.take(0, 1)[0] if isinstance(self._source, Source) else None
+
+    @property
+    def time_limit(self) -> int | None:
+        env = self.example
+        limits = [
+            w._max_episode_steps for w in (layers(env) if env else ()) if isinstance(w, TimeLimit)
+        ]
+        return min(limits, default=None)
+
+    @property
+    def shows_only_the_present(self) -> bool:
+        """Whether what the agent reads is a function of the latest unstacked observation."""
+        is_memoryless = all(type(wrapper) in vec_wrappers.MEMORYLESS for wrapper in self._wrappers)
+        return is_memoryless and not self.lanes(0, 1).batch.stacks_frames
+
+    @contextmanager
+    def in_use(self, *, refresh: bool) -> Iterator[None]:
+        if isinstance(self._source, VecEnv):
+            yield
+            return
+        if refresh:
+            self._source.refresh()
+        with preserved_generators(ambient_generators(self._source.code)):
+            yield
+
+    def lanes(
+        self, first_episode: int, n_lanes: int, perturbation: Perturbation | None = None
+    ) -> Lanes:
+        """At least `n_lanes` environments, of which that many are running."""
+        batch: Batch
+        if isinstance(self._source, Source):
+            envs = self._source.take(first_episode, self._fixed_lanes or n_lanes)
+            batch = LocalBatch([perturbation(env) for env in envs] if perturbation else envs)
+        elif perturbation:
+            raise ValueError(
+                "perturbations cannot wrap the environments inside this vector environment. "
+                "Pass eval_env as an id or as a function that makes one environment."
+            )
+        else:
+            batch = BorrowedBatch(self._source)
+        batch.running = list(range(n_lanes))
+
+        venv: VecEnv = batch
+        for wrapper in self._wrappers:
+            name = type(wrapper).__name__
+            _check_space(f"The agent's {name}", wrapper.venv.observation_space, venv)
+            try:
+                venv = vec_wrappers.rebuild(wrapper, venv)
+            except CopyError as error:
+                raise CopyError(
+                    f"The vector wrapper {name} holds something that cannot be copied, so the "
+                    f"agent's view of the environment cannot be rebuilt: {error}. Move that part "
+                    "into a Gymnasium wrapper or a callback."
+                ) from error
+        return Lanes(venv, batch)
+
+    def check_fits(self, model: Any) -> None:
+        """Raise if the agent states spaces that are not the environment's."""
+        venv = self.lanes(0, 1).venv
+        if isinstance(getattr(model, "observation_space", None), spaces.Space):
+            _check_space("The agent", model.observation_space, venv)
+        actions = getattr(model, "action_space", None)
+        if isinstance(actions, spaces.Space) and actions != venv.action_space:
+            raise ValueError(
+                f"The agent acts in {actions}, but the environment takes {venv.action_space}. "
+                "Pass an environment that is made and wrapped as in training."
+            )
+
+    def close(self) -> None:
+        if isinstance(self._source, Source):
+            self._source.close()
+
+
+def _check_space(reader: str, expected: spaces.Space[Any], venv: VecEnv) -> None:
+    if not _same_layout(expected, venv.observation_space):
+        raise ValueError(
+            f"{reader} reads {expected}, but the environment shows {venv.observation_space}. "
+            "Pass an environment that is made and wrapped as in training."
+        )
+
+
+def _same_layout(expected: Any, shown: Any) -> bool:
+    """Bounds may differ, as under normalization, and `predict` transposes images itself."""
+    if isinstance(expected, spaces.Dict) and isinstance(shown, spaces.Dict):
+        same_keys = expected.keys() == shown.keys()
+        return same_keys and all(_same_layout(expected[key], shown[key]) for key in expected)
+    if isinstance(expected, spaces.Box) and isinstance(shown, spaces.Box):
+        transposed = shown.shape[-1:] + shown.shape[:-1]
+        return expected.shape == shown.shape or (
+            is_image_space(shown) and expected.shape == transposed
+        )
+    return bool(expected == shown)

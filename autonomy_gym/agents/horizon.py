@@ -1,0 +1,79 @@
+"""How strongly the observation k steps ago changes the present action.
+
+At every recorded moment, the observation is replaced by that of the same step of another episode.
+The agent then reads the episode's real later observations, so the effect travels through its
+memory alone. The effect at a lag is the largest, over time steps, of the mean over episodes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from autonomy_gym._types import Floats, Ints
+from autonomy_gym.agents.beliefs import without_chance
+from autonomy_gym.agents.evaluation import Evaluation
+from autonomy_gym.agents.intervals import Interval, mean_interval, within_unit
+from autonomy_gym.agents.replay import Moments, advance
+from autonomy_gym.agents.responses import distance
+
+THRESHOLD = 0.05
+
+
+@dataclass(frozen=True)
+class LagCurve:
+    """Entry k is for the observation k steps ago; entry 0 is for the present one."""
+
+    effects: tuple[float, ...]
+    intervals: tuple[Interval, ...]
+
+    @property
+    def horizon(self) -> int:
+        """The largest lag whose effect exceeds 0.05, or 0."""
+        return max((k for k, effect in enumerate(self.effects) if effect > THRESHOLD), default=0)
+
+
+def lag_curve(evaluation: Evaluation, moments: Moments, max_lag: int | None = None) -> LagCurve:
+    origins, donors = _pair_by_step(moments, np.random.default_rng(evaluation.seed))
+    if not len(origins):
+        raise ValueError("A memory horizon needs at least two episodes. Pass n_episodes=10 or so.")
+    agent, memories = without_chance(evaluation.agent, moments.memories)
+    steps_after = moments.steps_after[origins]
+    n_lags = int(steps_after.max() if max_lag is None else min(max_lag, steps_after.max())) + 1
+
+    followed = np.arange(len(origins))
+    real = altered = memories[origins]
+    curve = []
+    for lag in range(n_lags):
+        effects = np.zeros(len(origins))
+        if len(followed):
+            now = origins[followed] + lag
+            restarts, shown = moments.is_unknown[now], now if lag else donors
+            evaluation.reseed(lag)
+            response, real = advance(agent, real, restarts, moments.observations, now)
+            evaluation.reseed(lag)
+            changed, altered = advance(agent, altered, restarts, moments.observations, shown)
+            effects[followed] = distance(response, changed)
+            # Two memories that agree to rounding have forgotten the replacement.
+            rounding = 1e-6 if real.dtype.kind == "f" else 0
+            differs = ~np.isclose(real, altered, rtol=rounding, atol=0).all(axis=1)
+            goes_on = differs & (steps_after[followed] > lag)
+            followed, real, altered = followed[goes_on], real[goes_on], altered[goes_on]
+        reached = steps_after >= lag
+        curve.append(_largest_over_steps(effects[reached], moments.step[origins[reached]]))
+    return LagCurve(*map(tuple, zip(*curve, strict=True)))  # type: ignore[arg-type]
+
+
+def _pair_by_step(moments: Moments, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """The moments whose step another episode reached too, and one such other moment for each."""
+    order = np.argsort(moments.step, kind="stable")
+    steps = moments.step[order]
+    n_alike, first = np.bincount(steps)[steps], np.searchsorted(steps, steps)
+    hops = 1 + rng.integers(np.maximum(n_alike - 1, 1))
+    donors = order[first + (np.arange(len(order)) - first + hops) % n_alike]
+    return order[n_alike > 1], donors[n_alike > 1]
+
+
+def _largest_over_steps(effects: Floats, steps: Ints) -> tuple[float, Interval]:
+    means = np.bincount(steps, effects) / np.maximum(np.bincount(steps), 1)
+    largest = effects[steps == steps[np.argmax(means[steps])]]
+    return float(largest.mean()), within_unit(mean_interval(largest))

@@ -1,0 +1,69 @@
+"""The tags under which `AutonomyCallback` logs, and the charts that show them together."""
+
+import re
+from typing import Any
+
+from autonomy_gym.information.measures import FIELDS, MEASURE_ATOMS, Measures, label, tag
+
+
+def short_name(field: str, history: int) -> str:
+    return tag(field, history).partition("/")[2]
+
+
+def measure_values(measures: Measures) -> dict[str, float]:
+    """The measures, their shares of the total, their intervals and the diagnostics."""
+    history, diagnostics = measures.history, measures.diagnostics
+    values = {tag(field, history): value for field, value in measures.values().items()}
+    for field, share in measures.normalized().values().items():
+        if field != "total":
+            values[f"normalized/{short_name(field, history)}"] = share
+    for field, bounds in measures.intervals.items():
+        values |= interval_values(short_name(field, history), bounds)
+    return values | {
+        "diagnostics/samples": diagnostics.n_samples,
+        "diagnostics/agent_symbols": diagnostics.n_agent_symbols,
+        "diagnostics/env_symbols": diagnostics.n_env_symbols,
+        "diagnostics/undersampled": int(diagnostics.undersampled),
+        "diagnostics/under_resolved": int(diagnostics.under_resolved),
+        "diagnostics/gap": diagnostics.gap,
+    }
+
+
+def behavior_values(measures: Measures) -> dict[str, float]:
+    diagnostics = measures.diagnostics
+    return {
+        f"behavior/{short_name(f, measures.history)}": v for f, v in measures.values().items()
+    } | {
+        "behavior/classes": diagnostics.n_agent_symbols,
+        "behavior/samples": diagnostics.n_samples,
+        "behavior/flagged": int(diagnostics.undersampled or diagnostics.under_resolved),
+    }
+
+
+def interval_values(name: str, bounds: tuple[float, float]) -> dict[str, float]:
+    return {f"interval/{name}_low": bounds[0], f"interval/{name}_high": bounds[1]}
+
+
+def layout(history: int, prefix: str, *, bands: bool, behavior: bool) -> dict[str, Any]:
+    def lines(*tags: str) -> list[Any]:
+        return ["Multiline", [f"^{re.escape(prefix + name)}$" for name in tags]]
+
+    def band(field: str) -> list[Any]:
+        bounds = interval_values(short_name(field, history), (0, 0))
+        return ["Margin", [prefix + name for name in (tag(field, history), *bounds)]]
+
+    charts = {}
+    for field, (first, second) in MEASURE_ATOMS.items():
+        title = f"{label(field, history)} = {first} {'−' if field == 'ntic' else '+'} {second}"
+        charts[title] = lines(*(tag(name, history) for name in (field, first, second)))
+    charts["Success"] = ["Multiline", [f"^{re.escape(prefix)}(performance|perturbed)/.*success$"]]
+    sections = {"Measures and their atoms (bits)": charts}
+    if bands:
+        sections["95% intervals"] = {label(field, history): band(field) for field in FIELDS}
+    if behavior:
+        names = [f"behavior/{short_name(field, history)}" for field in MEASURE_ATOMS]
+        sections["Memory that is used"] = {
+            "Behavioral measures (bits)": lines(*names),
+            "Action shift": lines("reliance/action_shift"),
+        }
+    return {prefix + title: section for title, section in sections.items()}
