@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 
 from autonomy_gym._checks import check_choice, check_integer
 from autonomy_gym._types import Floats, Ints
+from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.exact.models import tabular_model
 from autonomy_gym.exact.open_loop import MEASURES, Distribution, OpenLoopSolver
 from autonomy_gym.exact.world import World
@@ -104,7 +105,7 @@ def control_values(
     for measure in measures:
         check_choice("measure", measure, MEASURES)
     horizon = check_integer("horizon", horizon)
-    world = World.of(tabular_model(env, ignore=("rewards", "start")), sensor)
+    world = World.of(dynamics(env, sensor), sensor)
     states = _check_states(states, world.n_states)
     starts, place = np.unique(states, return_inverse=True)
     solver = OpenLoopSolver(world, horizon, measures, distributions)
@@ -113,6 +114,13 @@ def control_values(
         ControlValues(states, np.asarray(bits[i, place]), np.asarray(gaps[i, place]), by_state[i])
         for i in range(len(measures))
     ]
+
+
+def dynamics(env: Any, sensor: Any = None) -> TabularModel:
+    """A model that is true of `env`'s transitions, and of its observations if `sensor` is those."""
+    if isinstance(sensor, str):
+        return tabular_model(env, ignore=("rewards", "start"))
+    return tabular_model(env, ignore=("rewards", "start", "observations"))
 
 
 def _check_states(states: ArrayLike | None, n_states: int) -> Ints:

@@ -1,6 +1,5 @@
 """Solving the open-loop channel of many starts: by counting where that is exact, else in full."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from autonomy_gym._threads import one_thread
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.exact.reachability import BATCH, count_ends, distinguishable_paths
 from autonomy_gym.exact.unrolling import MAX_SEQUENCES, Unroller
-from autonomy_gym.exact.world import World
+from autonomy_gym.exact.world import World, digest
 from autonomy_gym.information.capacity import (
     Optimum,
     capacity,
@@ -102,15 +101,15 @@ class OpenLoopSolver:
         return counts
 
     def _optima(self, stages: Stages, advance: Advance) -> list[Optimum]:
-        digest = hashlib.sha256(b"".join(field.tobytes() for field in stages)).digest()
-        if digest in self._optima_by_digest:
+        key = digest(stages)
+        if key in self._optima_by_digest:
             advance(1)
         else:
             # The rows' entropies take most of the time where it is long.
             cascade = Cascade(stages, lambda fraction: advance(0.8 * fraction))
-            self._optima_by_digest[digest] = [MEASURES[name](cascade) for name in self._measures]
+            self._optima_by_digest[key] = [MEASURES[name](cascade) for name in self._measures]
             advance(0.2)
-        return self._optima_by_digest[digest]
+        return self._optima_by_digest[key]
 
 
 def _distribution(sequences: Ints, weights: Floats) -> Distribution:

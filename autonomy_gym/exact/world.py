@@ -1,12 +1,14 @@
 """Transitions and a sensor in the one form that the compiled open-loop code reads."""
 
+import hashlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from autonomy_gym._checks import check_choice, check_distributions
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._types import Array, Floats, Ints
 from autonomy_gym.envs.model import TabularModel
 
 
@@ -44,6 +46,11 @@ class World(NamedTuple):
             rows.indices.astype(np.int64),
             rows.data / sums,
         )
+
+
+def digest(arrays: Iterable[Array | int]) -> bytes:
+    """A short key under which to remember what was computed from a `World` or its stages."""
+    return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).digest()
 
 
 def _sensor_matrix(model: TabularModel, sensor: Any) -> sparse.csr_array:

@@ -81,5 +81,5 @@ def _maximize(channel: Cascade, beta: float) -> Optimum:
         weights = np.concatenate([weights, np.zeros(len(new))])
         distrust = min(gap, MAX_DISTRUST)
     raise ArithmeticError(
-        f"The capacity solver stopped {gap / LN_2:.3g} bits from its bound. Please report the model."
+        f"The capacity solver stopped {gap / LN_2:.3g} bits from its bound. Please report this."
     )

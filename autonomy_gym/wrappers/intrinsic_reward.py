@@ -1,0 +1,86 @@
+"""Paying an agent for the options that it has."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from autonomy_gym._checks import check_choice, check_integer
+from autonomy_gym._types import Floats
+from autonomy_gym.envs.model import TabularModel
+from autonomy_gym.envs.tabular import TabularEnv
+from autonomy_gym.exact.control import control_values, dynamics
+from autonomy_gym.exact.world import World, digest
+
+REMEMBERED_MAPS = 8
+# Training and evaluation make many copies of one environment, which all need the same map.
+_maps: dict[tuple[bytes, str, int], Floats] = {}
+
+
+class IntrinsicReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Add `weight` times the empowerment or causal path entropy of the state that a step reaches.
+
+    `info["task_reward"]` keeps the reward as it was, and `info["intrinsic_reward"]` what was added.
+    `bits[state]` is the measure, computed once from the wrapped environment's tabular model.
+    `horizon` and `sensor` are those of `exact.empowerment`.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        measure: str = "empowerment",
+        horizon: int = 3,
+        weight: float = 1.0,
+        sensor: Any = None,
+    ) -> None:
+        gym.utils.RecordConstructorArgs.__init__(
+            self, measure=measure, horizon=horizon, weight=weight, sensor=sensor
+        )
+        gym.Wrapper.__init__(self, env)
+        self.measure = check_choice("measure", measure, ("empowerment", "causal_path_entropy"))
+        self.horizon = check_integer("horizon", horizon)
+        if not isinstance(weight, Real) or not np.isfinite(float(weight)):
+            raise ValueError(f"weight must be a finite number, got {weight!r}.")
+        self.weight = float(weight)
+        self.bits = _map(dynamics(env, sensor), measure, self.horizon, sensor)
+        self._world: Any = env.unwrapped
+        self._shows_state = False
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        bonus = self.weight * self.bits.item(self._state(observation))
+        # Under a second such wrapper, the task's reward is still the innermost one.
+        info = {"task_reward": reward, **info}
+        info["intrinsic_reward"] = info.get("intrinsic_reward", 0.0) + bonus
+        return observation, float(reward) + bonus, terminated, truncated, info
+
+    def _state(self, observation: Any) -> int:
+        if isinstance(self._world, TabularEnv):
+            return self._world.get_state()
+        if hasattr(self._world, "s"):  # Gymnasium's toy-text environments
+            return int(self._world.s)
+        if not self._shows_state:
+            shown = dynamics(self.env, "observation").observations
+            if not (shown.diagonal() == 1).all():
+                raise ValueError(
+                    "IntrinsicReward cannot read the state from noisy observations. Keep the state "
+                    "in env.unwrapped.s, or apply this wrapper before those that change them."
+                )
+            self._shows_state = True
+        return int(observation)
+
+    def transform_model(self, model: TabularModel) -> TabularModel:
+        return replace(model, reward=model.reward + self.weight * self.bits[model.next_state])
+
+
+def _map(model: TabularModel, measure: str, horizon: int, sensor: Any) -> Floats:
+    key = digest(World.of(model, sensor)), measure, horizon
+    if key not in _maps:
+        bits = control_values(model, horizon, [measure], sensor=sensor)[0].bits
+        bits.setflags(write=False)
+        if len(_maps) == REMEMBERED_MAPS:
+            del _maps[next(iter(_maps))]
+        _maps[key] = bits
+    return _maps[key]
