@@ -1,13 +1,19 @@
-"""Partial information decomposition of one target and two sources."""
+"""Partial information decomposition of one target T and two sources S1 and S2.
 
+The four atoms satisfy three identities, so a method has to supply only one number:
+
+    shared + unique_1 = I(T; S1)    shared + unique_2 = I(T; S2)    all four = I(T; S1, S2)
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from autonomy_gym._checks import check_choice
-from autonomy_gym.information.joint import JointTable, as_table, number_pairs, sum_by
+from autonomy_gym.information.broja.solver import ALLOWANCE, entropy_bounds
+from autonomy_gym.information.joint import JointTable, as_table
 from autonomy_gym.information.shannon import shannon_terms
+from autonomy_gym.information.shared_exclusions import shared_information
 
 
 @dataclass(frozen=True)
@@ -22,55 +28,45 @@ class Decomposition:
 
 
 def _broja(table: JointTable) -> Decomposition:
-    import cvxpy as cp
-    from scipy import sparse
+    """The atoms follow from h, the largest H(T | S1, S2) that keeps both margins with T."""
+    entropy, given_1, given_2, given_both = shannon_terms(table)
+    # At these values of h an atom is 0, so the optimum lies between them.
+    no_unique, no_shared = min(given_1, given_2), given_1 + given_2 - entropy
+    lowest = min(max(given_both, no_shared), no_unique)
 
-    terms = shannon_terms(table)
-    t, a, b, p = table
-    p = p / p.sum()
-    t = number_pairs(t, t)[0]
-    sides = []
-    for s in (a, b):
-        k, n = number_pairs(t, s)
-        first = np.unique(k, return_index=True)[1]
-        sides.append(
-            (sparse.csr_array((np.ones(n), (np.arange(n), t[first]))), s[first], sum_by(k, n, p))
-        )
-    i, j = (x.astype(np.int64) for x in (sides[0][0] @ sides[1][0].T).tocoo().coords)
-    cell = number_pairs(sides[0][1][i], sides[1][1][j])[0]
-    rows, columns, cells = (
-        sparse.csr_array((np.ones(len(k)), (k, np.arange(len(k))))) for k in (i, j, cell)
+    lower, upper = lowest, no_unique
+    if upper - lower > ALLOWANCE:
+        below, above = entropy_bounds(table)
+        lower, upper = min(max(below, lowest), no_unique), max(min(above, no_unique), lowest)
+    # Any h within the bounds is certified. Prefer one that makes an atom exactly 0.
+    h = upper if upper == no_unique else lower if lower == lowest else (lower + upper) / 2
+    return Decomposition(
+        shared=max(h - no_shared, 0.0),
+        unique_1=given_2 - h,
+        unique_2=given_1 - h,
+        synergy=max(h - given_both, 0.0),
+        gap=upper - lower,
     )
-    q = cp.Variable(len(i))
-    problem = cp.Problem(
-        cp.Minimize(cp.sum(cp.rel_entr(q, (cells @ q)[cell]))),
-        [rows @ q == sides[0][2], columns @ q == sides[1][2]],
-    )
-    h = -float(problem.solve(solver="CLARABEL")) / float(np.log(2))
-    h = min(max(h, terms.given_both), terms.given_1, terms.given_2)
-    shared = max(terms.entropy - terms.given_1 - terms.given_2 + h, 0.0)
-    synergy = max(h - terms.given_both, 0.0)
-    return Decomposition(shared, terms.given_2 - h, terms.given_1 - h, synergy, 1e-6)
 
 
 def _sx(table: JointTable) -> Decomposition:
-    terms = shannon_terms(table)
-    t, a, b, p = table
-    p = p / p.sum()
-
-    def mass(x: Any, y: Any) -> Any:
-        k, n = number_pairs(x, y)
-        return sum_by(k, n, p)[k]
-
-    either = mass(a, a) + mass(b, b) - mass(a, b)
-    shared = float(p @ np.log2((mass(t, a) + mass(t, b) - p) / either / mass(t, t)))
-    u1, u2 = terms.information_1 - shared, terms.information_2 - shared
-    return Decomposition(shared, u1, u2, terms.information_both - shared - u1 - u2, 0.0)
+    terms, shared = shannon_terms(table), shared_information(table)
+    unique_1, unique_2 = terms.information_1 - shared, terms.information_2 - shared
+    synergy = terms.information_both - terms.information_1 - unique_2
+    return Decomposition(shared, unique_1, unique_2, synergy, gap=0.0)
 
 
-METHODS = {"broja": _broja, "sx": _sx}
+METHODS: dict[str, Callable[[JointTable], Decomposition]] = {"broja": _broja, "sx": _sx}
 
 
 def decompose(joint: Any, method: str = "broja") -> Decomposition:
-    """Split I(T; S1, S2) into shared, unique and synergistic information."""
+    """Split I(T; S1, S2) into shared, unique and synergistic information, in bits.
+
+    :param joint: Probabilities or counts, indexed `[target, source_1, source_2]`: a dense array,
+        a 3-D `scipy.sparse.coo_array`, or a dict keyed by triples of any hashable labels.
+    :param method: `"broja"`, whose atoms are never negative and are certified to 1e-8 bit, or
+        `"sx"` (SxPID), a closed formula whose atoms can be negative.
+    :raises ValueError: If `joint` is not such a table, or is past BROJA's size limit.
+    :raises RuntimeError: If no solver can certify BROJA's optimum.
+    """
     return METHODS[check_choice("method", method, METHODS)](as_table(joint))

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from autonomy_gym._jit import kernel
+from autonomy_gym._jit import subroutine
 from autonomy_gym._types import Floats, Ints
 
 FORMS = "a 3-D array, a 3-D scipy.sparse.coo_array or a dict keyed by (target, source_1, source_2)"
+# Heavier masses are scaled down, so that their sum cannot overflow.
+MAX_MASS = 1e290
 
 
 class JointTable(NamedTuple):
@@ -32,8 +34,7 @@ class JointTable(NamedTuple):
             )
         if len(masses) and any(column.dtype.kind not in "biu" for column in columns):
             raise ValueError("target, source_1 and source_2 must hold integer labels.")
-        labels, masses = _sum_repeats(np.array(columns, dtype=np.int64), masses)
-        return cls(labels[0], labels[1], labels[2], masses)
+        return cls(*_sum_repeats(np.array(columns, dtype=np.int64), masses))
 
 
 def as_table(joint: Any) -> JointTable:
@@ -82,50 +83,48 @@ def _as_masses(values: Any) -> Floats:
         raise ValueError(f"joint must hold probabilities or counts: {error}.") from None
 
 
-@kernel
-def number_pairs(first: Ints, second: Ints) -> tuple[Ints, int]:
-    """Number the distinct pairs from 0 in order of appearance, and count them."""
-    n_slots = 2
-    while n_slots < 2 * len(first):
-        n_slots *= 2
-    seen_at = np.zeros(n_slots, np.int64)
-    numbers = np.zeros(len(first), np.int64)
-    count = 0
-    for i in range(len(first)):
-        mixed = first[i] * 0x2545F4914F6CDD1D + second[i]
-        mixed = (mixed ^ (mixed >> 32)) * 0x5851F42D4C957F2D
-        slot = (mixed ^ (mixed >> 32)) & (n_slots - 1)
-        while True:
-            earlier = seen_at[slot] - 1
-            if earlier < 0:
-                seen_at[slot] = i + 1
-                numbers[i] = count
-                count += 1
-                break
-            if first[earlier] == first[i] and second[earlier] == second[i]:
-                numbers[i] = numbers[earlier]
-                break
-            slot = (slot + 1) & (n_slots - 1)
-    return numbers, count
-
-
-@kernel
-def sum_by(groups: Ints, n_groups: int, values: Floats) -> Floats:
-    sums = np.zeros(n_groups, np.float64)
-    for i in range(len(groups)):
-        sums[groups[i]] += values[i]
-    return sums
-
-
-def _sum_repeats(labels: Ints, weights: Floats) -> tuple[Ints, Floats]:
-    if not np.isfinite(weights).all() or (weights < 0).any():
+def _sum_repeats(labels: Ints, weights: Floats) -> tuple[Ints, Ints, Ints, Floats]:
+    least, most = (weights.min(), weights.max()) if len(weights) else (0.0, 0.0)
+    if not 0 <= least <= most < np.inf:
         raise ValueError(
             "joint has a negative, infinite or NaN mass. Pass probabilities or counts."
         )
-    if not weights.any():
+    if most == 0:
         raise ValueError("joint is empty or all zero. Pass at least one positive mass.")
+    if least == 0:
+        labels, weights = labels.compress(weights > 0, axis=1), weights[weights > 0]
+    if most > MAX_MASS:
+        weights = weights / most
     triples, count = number_pairs(number_pairs(labels[0], labels[1])[0], labels[2])
-    masses = sum_by(triples, count, weights)
-    distinct = np.empty((3, count), np.int64)
-    distinct[:, triples] = labels
-    return np.ascontiguousarray(distinct[:, masses > 0]), masses[masses > 0]
+    if count < len(weights):
+        sample = np.empty(count, np.int64)
+        sample[triples] = np.arange(len(triples))
+        labels, weights = labels.take(sample, axis=1), np.bincount(triples, weights)
+    return labels[0], labels[1], labels[2], weights
+
+
+def number_pairs(first: Ints, second: Ints) -> tuple[Ints, int]:
+    """Number the distinct pairs of two int64 arrays from 0 in order of appearance, and count them."""
+    numbers = np.empty(len(first), np.int64)
+    slots = np.zeros(2 << len(first).bit_length(), np.int64)
+    return numbers, _number_by_hashing(first, second, slots, numbers)
+
+
+@subroutine
+def _number_by_hashing(first: Ints, second: Ints, slots: Ints, numbers: Ints) -> int:
+    """Each slot is empty, or holds 1 plus the index at which some pair first appeared."""
+    count, mask = 0, len(slots) - 1
+    for i in range(len(first)):
+        mixed = first[i] * 0x2545F4914F6CDD1D + second[i]
+        mixed = (mixed ^ (mixed >> 32)) * 0x5851F42D4C957F2D
+        slot = (mixed ^ (mixed >> 32)) & mask
+        seen = slots[slot] - 1
+        while seen >= 0 and (first[seen] != first[i] or second[seen] != second[i]):
+            slot = (slot + 1) & mask
+            seen = slots[slot] - 1
+        if seen < 0:
+            slots[slot], numbers[i] = i + 1, count
+            count += 1
+        else:
+            numbers[i] = numbers[seen]
+    return count

@@ -1,15 +1,18 @@
 """Shannon's terms for a target T and two sources S1 and S2, in bits."""
 
-from dataclasses import dataclass
-from typing import Any
+from math import log
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonomy_gym.information.joint import as_table, number_pairs, sum_by
+from autonomy_gym._jit import inner, subroutine
+from autonomy_gym._types import Floats, Ints
+from autonomy_gym.information.joint import as_table, number_pairs
+
+NATS_PER_BIT = log(2)
 
 
-@dataclass(frozen=True)
-class ShannonTerms:
+class ShannonTerms(NamedTuple):
     """The target's entropy, alone and given each set of sources."""
 
     entropy: float
@@ -39,13 +42,38 @@ class ShannonTerms:
 
 def shannon_terms(joint: Any) -> ShannonTerms:
     """The terms of `joint[target, source_1, source_2]`, in any form that `decompose` takes."""
-    t, a, b, p = as_table(joint)
-    p = p / p.sum()
+    target, source_1, source_2, masses = as_table(joint)
+    p = masses / masses.sum()
+    return ShannonTerms(
+        entropy=max(_entropy(number_pairs(target, target)[0], p), 0.0),
+        given_1=conditional_entropy(target, source_1, source_1, p),
+        given_2=conditional_entropy(target, source_2, source_2, p),
+        given_both=conditional_entropy(target, source_1, source_2, p),
+    )
 
-    def given(condition: Any) -> float:
-        pairs, n_pairs = number_pairs(t, condition)
-        singles, n_singles = number_pairs(condition, condition)
-        logs = np.log2(sum_by(singles, n_singles, p))[singles]
-        return float(p @ (logs - np.log2(sum_by(pairs, n_pairs, p))[pairs]))
 
-    return ShannonTerms(given(0 * t), given(a), given(b), given(number_pairs(a, b)[0]))
+def conditional_entropy(target: Ints, first: Ints, second: Ints, p: Floats) -> float:
+    """H(target | first, second), times the sum of `p`.
+
+    Where the conditions determine the target, the two entropies have the same terms in the same
+    order and cancel exactly.
+    """
+    condition = number_pairs(first, second)[0]
+    return max(_entropy(number_pairs(target, condition)[0], p) - _entropy(condition, p), 0.0)
+
+
+def _entropy(groups: Ints, p: Floats) -> float:
+    return 0.0 - _sum_x_log_x(np.bincount(groups, p)) / NATS_PER_BIT
+
+
+@subroutine
+def _sum_x_log_x(masses: Floats) -> float:
+    total = 0.0
+    for i in range(len(masses)):
+        total += x_log_x(masses[i])
+    return total
+
+
+@inner
+def x_log_x(x: float) -> float:
+    return x * log(x) if x != 0 else 0.0

@@ -1,0 +1,104 @@
+"""Bounds on the optimum that hold whatever produced the candidate solution.
+
+With m the fixed mass of a cell and Q = m + Σ q its whole mass, the problem is to maximize
+
+    F(q) = Σ_cells (Q log Q − m log m − Σ q log q),
+
+which is H(T | X, Y) in nats, less a constant.
+
+*Lower bound.* F at any feasible q. A candidate is made feasible as in Altschuler, Weed and
+Rigollet (2017): scale down the rows and then the columns that are too heavy, and spread what is
+missing in proportion to the product of the row's and the column's deficit.
+
+*Upper bound.* Take a positive scale u for each line and a share φ for each cell such that
+φ + Σ u_row u_column ≤ 1 in every cell. By Gibbs' inequality, every feasible q has
+
+    F(q) ≤ −Σ_lines mass log u − Σ_cells m log φ.
+
+Where a candidate exceeds 1 in a cell, each of the cell's terms is divided by the excess, which is
+charged to the lighter of the term's two lines.
+"""
+
+from math import inf, log
+
+import numpy as np
+
+from autonomy_gym._jit import subroutine
+from autonomy_gym._types import Floats
+from autonomy_gym.information.broja.problem import Problem
+from autonomy_gym.information.shannon import x_log_x
+
+
+def bounds(problem: Problem, masses: Floats, scale: Floats) -> tuple[float, float]:
+    """Bound the maximum of F, given any masses by variable and any scales by line."""
+    n_lines, n_cells = len(problem.mass), len(problem.fixed_mass)
+    q = feasible_point(problem, masses)
+    lower = _objective(problem, q, problem.fixed_mass.copy())
+    upper = _dual_objective(problem, scale, np.zeros(n_cells), np.zeros(n_lines))
+    return lower if -inf < lower < inf else -inf, upper if -inf < upper < inf else inf
+
+
+def feasible_point(problem: Problem, masses: Floats) -> Floats:
+    """Masses near the given ones whose lines have the right sums."""
+    q = np.fmax(masses, 0.0)
+    missing = np.empty(len(problem.mass))
+    _trim(problem, q, missing)
+    # The rows of a target lack as much as its columns, so the sum counts that amount twice.
+    _top_up(problem, q, missing, np.bincount(problem.target, missing))
+    return q
+
+
+@subroutine
+def _trim(problem: Problem, q: Floats, missing: Floats) -> None:
+    mass, row, column, sums = problem.mass, problem.row, problem.column, missing
+    for stage in range(3):
+        for i in range(len(mass)):
+            sums[i] = 0.0
+        for v in range(len(q)):
+            sums[row[v]] += q[v]
+            sums[column[v]] += q[v]
+        if stage < 2:
+            line = column if stage else row
+            for v in range(len(q)):
+                q[v] *= mass[line[v]] / max(mass[line[v]], sums[line[v]])
+    for i in range(len(mass)):
+        missing[i] = max(mass[i] - sums[i], 1e-100)
+
+
+@subroutine
+def _top_up(problem: Problem, q: Floats, missing: Floats, twice_by_target: Floats) -> None:
+    for v in range(len(q)):
+        i, j = problem.row[v], problem.column[v]
+        q[v] += 2 * missing[i] * missing[j] / twice_by_target[problem.target[i]]
+
+
+@subroutine
+def _objective(problem: Problem, q: Floats, totals: Floats) -> float:
+    value = 0.0
+    for v in range(len(q)):
+        totals[problem.cell[v]] += q[v]
+        value -= x_log_x(q[v])
+    for c in range(len(totals)):
+        value += x_log_x(totals[c]) - x_log_x(problem.fixed_mass[c])
+    return value
+
+
+@subroutine
+def _dual_objective(problem: Problem, scale: Floats, filled: Floats, excess: Floats) -> float:
+    mass, row, column, cell = problem.mass, problem.row, problem.column, problem.cell
+    for v in range(len(row)):
+        filled[cell[v]] += scale[row[v]] * scale[column[v]]
+    value = 0.0
+    for c in range(len(filled)):
+        fixed = problem.fixed_mass[c]
+        if fixed > 0:
+            # At the optimum the fixed mass has at least its share of a full cell.
+            share = max(1 - filled[c], fixed / (fixed + problem.capacity[c]))
+            filled[c] += share
+            value -= fixed * log(share / filled[c])
+    for v in range(len(row)):
+        lighter = row[v] if mass[row[v]] < mass[column[v]] else column[v]
+        excess[lighter] = max(excess[lighter], filled[cell[v]] - 1)
+    for i in range(len(mass)):
+        value -= mass[i] * log(scale[i] / (1 + excess[i]))
+    return value

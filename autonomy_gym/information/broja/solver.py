@@ -1,0 +1,124 @@
+"""From a table to certified bounds on the largest H(T | X, Y)."""
+
+from collections.abc import Iterator
+from math import inf
+
+import numpy as np
+
+from autonomy_gym._types import Bools, Floats, Ints
+from autonomy_gym.information.broja import certificate, interior_point
+from autonomy_gym.information.broja.newton import Envelope, find_envelope
+from autonomy_gym.information.broja.problem import Margin, Problem, lay_out, margin
+from autonomy_gym.information.joint import JointTable, number_pairs
+from autonomy_gym.information.shannon import NATS_PER_BIT, conditional_entropy
+
+MAX_GAP = 1e-8
+# Triples that together hold less than this are left out, which moves the optimum by less than
+# 5e-12 bit. Each bound is widened by `ALLOWANCE`, for that and for rounding.
+NEGLIGIBLE_MASS = 1e-14
+ALLOWANCE = 2e-11
+
+MAX_VARIABLES = 5_000_000
+MAX_ENTRIES = 100_000_000
+MAX_OPERATIONS = 5e11
+MAX_FALLBACK_VARIABLES = 50_000
+# The cost of a Newton step above which it pays to look for a better order of the symbols.
+WORTH_REORDERING = 1e9
+
+
+def entropy_bounds(table: JointTable) -> tuple[float, float]:
+    """A lower and an upper bound in bits, at most `MAX_GAP` apart."""
+    target, x, y, masses = table
+    p = masses / masses.sum()
+    if p.min() < NEGLIGIBLE_MASS / len(p):
+        is_kept = p >= NEGLIGIBLE_MASS / len(p)
+        target, x, y, p = target[is_kept], x[is_kept], y[is_kept], p[is_kept]
+    target = number_pairs(target, target)[0]
+    rows, columns = margin(target, x, p), margin(target, y, p)
+    is_free = np.minimum(rows.lines_per_target, columns.lines_per_target) > 1
+    fixed_masses = np.where(is_free[target], 0.0, p)
+    fixed = conditional_entropy(
+        target, rows.symbol_of_triple, columns.symbol_of_triple, fixed_masses
+    )
+
+    lower = upper = 0.0
+    if n_variables := (rows.lines_per_target * columns.lines_per_target) @ is_free:
+        _check_size("has {} free variables", n_variables, MAX_VARIABLES)
+        lower, upper = _maximize(*_plan(rows, columns, is_free, fixed_masses))
+    return fixed + lower - ALLOWANCE, fixed + upper + ALLOWANCE
+
+
+def _plan(
+    rows: Margin, columns: Margin, is_free: Bools, fixed_masses: Floats
+) -> tuple[Problem, Envelope]:
+    """Choose which source gives the rows, and in what order, so that Newton's steps are cheap."""
+
+    def plan_for(rows: Margin, columns: Margin) -> tuple[Problem, Envelope]:
+        problem = lay_out(rows, columns, is_free, fixed_masses)
+        return problem, find_envelope(problem)
+
+    if (rows.lines_per_target - columns.lines_per_target) @ is_free > 0:
+        rows, columns = columns, rows
+    problem, envelope = plan_for(rows, columns)
+    if envelope.operations > min(WORTH_REORDERING, 3e4 * len(problem.row)):
+        rows, columns = _bring_neighbors_together(rows, columns, is_free)
+        for sides in ((rows, columns), (columns, rows)):
+            other = plan_for(*sides)
+            if other[1].operations < envelope.operations:
+                problem, envelope = other
+    entries = envelope.n_entries + envelope.n_scratch
+    _check_size("needs a Newton system of {} entries", entries, MAX_ENTRIES)
+    _check_size("needs {} operations for each Newton step", envelope.operations, MAX_OPERATIONS)
+    return problem, envelope
+
+
+def _bring_neighbors_together(
+    rows: Margin, columns: Margin, is_free: Bools
+) -> tuple[Margin, Margin]:
+    """Renumber the symbols by reverse Cuthill-McKee on the graph that joins them to targets."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    first_x, first_y = len(is_free), len(is_free) + rows.n_symbols
+    n_nodes = first_y + columns.n_symbols
+    target = np.concatenate((rows.target, columns.target))
+    symbol = np.concatenate((first_x + rows.symbol, first_y + columns.symbol))
+    edges = target[is_free[target]], symbol[is_free[target]]
+    graph = sparse.csr_array((np.ones(len(edges[0])), edges), (n_nodes, n_nodes))
+    position = np.argsort(reverse_cuthill_mckee(graph))
+
+    def renumbered(side: Margin, positions: Ints) -> Margin:
+        rank = np.argsort(np.argsort(positions))
+        return side._replace(symbol=rank[side.symbol], symbol_of_triple=rank[side.symbol_of_triple])
+
+    return renumbered(rows, position[first_x:first_y]), renumbered(columns, position[first_y:])
+
+
+def _check_size(need: str, size: float, limit: float) -> None:
+    if size > limit:
+        raise ValueError(
+            f"BROJA's optimization for this table {need.format(f'{size:,.0f}')}, and the limit is "
+            f"{limit:,.0f}. Use fewer symbols, or the method 'sx', which has no limit."
+        )
+
+
+def _maximize(problem: Problem, envelope: Envelope) -> tuple[float, float]:
+    lower, upper = -inf, inf
+    for masses, scale in _candidates(problem, envelope):
+        below, above = certificate.bounds(problem, masses, scale)
+        lower, upper = max(lower, below / NATS_PER_BIT), min(upper, above / NATS_PER_BIT)
+        if -ALLOWANCE <= upper - lower <= MAX_GAP - 3 * ALLOWANCE:
+            return lower, upper
+    raise RuntimeError(
+        f"No solver could certify BROJA's optimum for this table to {MAX_GAP:g} bit: the gap is "
+        f"{upper - lower:.2g} bit. Use fewer symbols, or the method 'sx', which needs no solver."
+    )
+
+
+def _candidates(problem: Problem, envelope: Envelope) -> Iterator[tuple[Floats, Floats]]:
+    for pace in (interior_point.BOLD, interior_point.CAUTIOUS):
+        yield from interior_point.candidates(problem, envelope, pace)
+    if len(problem.row) <= MAX_FALLBACK_VARIABLES:
+        from autonomy_gym.information.broja import conic
+
+        yield from conic.candidates(problem)
