@@ -7,21 +7,18 @@ The matrices here have a few dozen rows. BLAS takes longer to repack them than t
 multiply them, and it would start threads beside torch's.
 """
 
-from functools import partial
 from math import comb, perm
 
 import numpy as np
 
-from autonomy_gym._jit import kernel
+from autonomy_gym._jit import subroutine
 from autonomy_gym._types import Floats
-
-fast_kernel = partial(kernel, fastmath={"arcp", "contract", "nsz", "reassoc"})
 
 ZERO, HALF, ONE, _SATURATED = map(np.float32, (0, 0.5, 1, 9))
 _PADE = np.array([2**k * comb(13, k) / perm(26, k) for k in range(14)], dtype=np.float32)
 
 
-@fast_kernel
+@subroutine
 def tanh(x: np.float32) -> np.float32:
     x = _SATURATED if x > _SATURATED else x
     x = -_SATURATED if x < -_SATURATED else x
@@ -33,7 +30,7 @@ def tanh(x: np.float32) -> np.float32:
     return result
 
 
-@fast_kernel
+@subroutine
 def write_inner_products(out: Floats, x: Floats, w: Floats) -> None:
     """out = x @ w.T, in blocks of four by two. A block at the edge repeats its last row."""
     last_i, last_j = len(x) - 1, len(w) - 1
@@ -52,7 +49,7 @@ def write_inner_products(out: Floats, x: Floats, w: Floats) -> None:
             out[i, j1], out[i1, j1], out[i2, j1], out[i3, j1] = t0, t1, t2, t3
 
 
-@fast_kernel
+@subroutine
 def add_product(out: Floats, a: Floats, b: Floats) -> None:
     """out += a @ b, four rows of b at a time."""
     whole = len(b) - len(b) % 4

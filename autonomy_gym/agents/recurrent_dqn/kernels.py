@@ -11,13 +11,13 @@ observation that occurs many times is encoded once.
 
 import numpy as np
 
+from autonomy_gym._jit import kernel, subroutine
 from autonomy_gym._types import Array, Bools, Floats, Ints
 from autonomy_gym.agents.recurrent_dqn.arithmetic import (
     HALF,
     ONE,
     ZERO,
     add_product,
-    fast_kernel,
     tanh,
     write_inner_products,
 )
@@ -27,12 +27,12 @@ INPUT_MAP, RECURRENT_MAP, HEAD = -3, -2, -1
 _NEGLIGIBLE = np.float32(1e-30)
 
 
-@fast_kernel
+@kernel
 def _weights(flat: Floats, layer: Ints) -> Floats:
     return flat[layer[0] : layer[0] + layer[2] * layer[3]].reshape(layer[2], layer[3])
 
 
-@fast_kernel
+@kernel
 def _affine(parameters: Floats, layer: Ints, x: Floats, rectify: bool) -> Floats:
     out = np.empty((len(x), layer[2]), np.float32)
     write_inner_products(out, x, _weights(parameters, layer))
@@ -45,7 +45,7 @@ def _affine(parameters: Floats, layer: Ints, x: Floats, rectify: bool) -> Floats
     return out
 
 
-@fast_kernel
+@kernel
 def _write_gradient(gradient: Floats, layer: Ints, x: Floats, d_out: Floats) -> None:
     add_product(_weights(gradient, layer), d_out.T, x)
     d_bias = gradient[layer[1] : layer[1] + layer[2]]
@@ -54,7 +54,7 @@ def _write_gradient(gradient: Floats, layer: Ints, x: Floats, d_out: Floats) -> 
             d_bias[j] += d_out[row, j]
 
 
-@fast_kernel
+@kernel
 def _unroll(
     parameters: Floats, layout: Ints, inputs: Floats, index: Ints, waiting: Bools, memory: Floats
 ) -> tuple[Floats, Floats, Floats, list[Floats]]:
@@ -70,46 +70,47 @@ def _unroll(
     drive = _affine(parameters, layout[INPUT_MAP], activations[-1], np.bool_(False))
     bias = parameters[layout[RECURRENT_MAP, 1] :]
     recurrent = _weights(parameters, layout[RECURRENT_MAP])
-    # The gates are input, forget, candidate and output, and only the candidate is a plain tanh.
-    # The logistic function is (1 + tanh(x / 2)) / 2.
-    scale = np.empty(4 * hidden, np.float32)
-    for j in range(4 * hidden):
-        scale[j] = ONE if j // hidden == 2 else HALF
 
     gates = np.empty((steps, batch, 4 * hidden), np.float32)
     memories = np.empty((2, steps + 1, batch, hidden), np.float32)
     h, c = memories[0], memories[1]
     for b in range(batch):
+        for t in range(steps):
+            if not 0 <= index[t, b] < len(inputs):
+                raise ValueError("An observation lies outside the observation space.")
         for j in range(hidden):
             h[0, b, j], c[0, b, j] = memory[b, 0, 0, j], memory[b, 1, 0, j]
     for t in range(steps):
         write_inner_products(gates[t], h[t], recurrent)
-        for b in range(batch):
-            gate, row = gates[t, b], index[t, b]
-            if not 0 <= row < len(inputs):
-                raise ValueError("An observation lies outside the observation space.")
-            for j in range(4 * hidden):
-                total = gate[j] + drive[row, j] + bias[j]
-                gate[j] = scale[j] * tanh(scale[j] * total) + (ONE - scale[j])
-            if t < len(waiting) and waiting[t, b]:
-                for j in range(hidden):
-                    h[t + 1, b, j], c[t + 1, b, j] = h[t, b, j], c[t, b, j]
-            else:
-                _advance(gate.reshape(4, hidden), c[t, b], h[t + 1, b], c[t + 1, b])
+        _advance(gates[t], drive, index[t], bias, c[t], h[t + 1], c[t + 1])
+        for b in range(batch if t < len(waiting) else 0):
+            for j in range(hidden if waiting[t, b] else 0):
+                h[t + 1, b, j], c[t + 1, b, j] = h[t, b, j], c[t, b, j]
     outputs = h[1:].reshape(steps * batch, hidden)
     values = _affine(parameters, layout[HEAD], outputs, np.bool_(False))
     return values.reshape(steps, batch, layout[HEAD, 2]), memories, gates, activations
 
 
-@fast_kernel
-def _advance(gate: Floats, c: Floats, new_h: Floats, new_c: Floats) -> None:
-    for j in range(len(c)):
-        new_c[j] = gate[1, j] * c[j] + gate[0, j] * gate[2, j]
-    for j in range(len(c)):
-        new_h[j] = gate[3, j] * tanh(new_c[j])
+@subroutine
+def _advance(
+    gates: Floats, drive: Floats, rows: Ints, bias: Floats, c: Floats, new_h: Floats, new_c: Floats
+) -> None:
+    """One step. `gates` goes from the recurrent term to (input, forget, candidate, output)."""
+    n = c.shape[1]
+    for b in range(len(c)):
+        gate, driven = gates[b], drive[rows[b]]
+        for j in range(4 * n):
+            # The logistic function is (1 + tanh(x / 2)) / 2.
+            scale = ONE if 2 * n <= j < 3 * n else HALF
+            gate[j] = scale * tanh(scale * (gate[j] + driven[j] + bias[j])) + (ONE - scale)
+        keep, candidate, output = gate[n:], gate[2 * n :], gate[3 * n :]
+        for j in range(n):
+            new_c[b, j] = keep[j] * c[b, j] + gate[j] * candidate[j]
+        for j in range(n):
+            new_h[b, j] = output[j] * tanh(new_c[b, j])
 
 
-@fast_kernel
+@kernel
 def read(
     parameters: Floats, layout: Ints, inputs: Floats, index: Ints, memory: Floats
 ) -> tuple[Ints, Floats]:
@@ -123,7 +124,7 @@ def read(
     return actions, memories
 
 
-@fast_kernel
+@subroutine
 def _best(values: Floats) -> int:
     best = 0
     for action in range(1, len(values)):
@@ -132,7 +133,7 @@ def _best(values: Floats) -> int:
     return best
 
 
-@fast_kernel
+@kernel
 def _huber_loss(
     values: Floats,
     next_values: Floats,
@@ -162,24 +163,31 @@ def _huber_loss(
     return loss, d_values
 
 
-@fast_kernel
-def _retreat(gate: Floats, c: Floats, new_c: Floats, d_h: Floats, d_c: Floats) -> None:
-    """Undo `_advance`: `gate` becomes the derivative by its inputs, and `d_c` moves a step back."""
-    for j in range(len(c)):
-        squashed, output = tanh(new_c[j]), gate[3, j]
-        d_c[j] += d_h[j] * output * (ONE - squashed * squashed)
-        gate[3, j] = d_h[j] * squashed * output * (ONE - output)
-    for j in range(len(c)):
-        admit, candidate = gate[0, j], gate[2, j]
-        gate[0, j] = d_c[j] * candidate * admit * (ONE - admit)
-        gate[2, j] = d_c[j] * admit * (ONE - candidate * candidate)
-    for j in range(len(c)):
-        keep = gate[1, j]
-        gate[1, j] = d_c[j] * c[j] * keep * (ONE - keep)
-        d_c[j] *= keep
+@subroutine
+def _retreat(
+    gates: Floats, d_drive: Floats, rows: Ints, c: Floats, new_c: Floats, d_h: Floats, d_c: Floats
+) -> None:
+    """Undo `_advance`: `gates` become derivatives by their inputs, and `d_c` moves a step back."""
+    n = c.shape[1]
+    for b in range(len(c)):
+        gate, d_driven = gates[b], d_drive[rows[b]]
+        keep, candidate, output = gate[n:], gate[2 * n :], gate[3 * n :]
+        for j in range(n):
+            squashed, o = tanh(new_c[b, j]), output[j]
+            d_c[b, j] += d_h[b, j] * o * (ONE - squashed * squashed)
+            output[j] = d_h[b, j] * squashed * o * (ONE - o)
+        for j in range(n):
+            i, g = gate[j], candidate[j]
+            gate[j], candidate[j] = d_c[b, j] * g * i * (ONE - i), d_c[b, j] * i * (ONE - g * g)
+        for j in range(n):
+            f = keep[j]
+            keep[j] = d_c[b, j] * c[b, j] * f * (ONE - f)
+            d_c[b, j] *= f
+        for j in range(4 * n):
+            d_driven[j] += gate[j]
 
 
-@fast_kernel
+@kernel
 def _backpropagate(
     parameters: Floats,
     layout: Ints,
@@ -200,11 +208,7 @@ def _backpropagate(
     d_c = np.zeros((batch, hidden), np.float32)
     d_drive = np.zeros((len(activations[0]), 4 * hidden), np.float32)
     for t in range(steps - 1, -1, -1):
-        for b in range(batch):
-            gate, row = gates[t, b], index[t, b]
-            _retreat(gate.reshape(4, hidden), c[t, b], c[t + 1, b], d_h[t, b], d_c[b])
-            for j in range(4 * hidden):
-                d_drive[row, j] += gate[j]
+        _retreat(gates[t], d_drive, index[t], c[t], c[t + 1], d_h[t], d_c)
         if t > 0:
             add_product(d_h[t - 1], gates[t], _weights(parameters, layout[RECURRENT_MAP]))
     d_out = gates[:steps].reshape(rows, 4 * hidden)
@@ -223,7 +227,7 @@ def _backpropagate(
     return gradient
 
 
-@fast_kernel
+@kernel
 def loss_and_gradient(
     online: Floats,
     target: Floats,
@@ -255,7 +259,7 @@ def loss_and_gradient(
     )
 
 
-@fast_kernel
+@subroutine
 def adam_step(
     parameters: Floats,
     gradient: Floats,
