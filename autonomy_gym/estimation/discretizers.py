@@ -7,7 +7,8 @@ import numpy as np
 
 from autonomy_gym._checks import check_integer
 from autonomy_gym._types import Array, Floats, Ints
-from autonomy_gym.estimation.labels import label_rows
+from autonomy_gym.estimation.clustering import cluster
+from autonomy_gym.estimation.labels import label_rows, singleton_share
 from autonomy_gym.estimation.samples import Samples, Symbols
 
 
@@ -15,7 +16,7 @@ from autonomy_gym.estimation.samples import Samples, Symbols
 class Discretizer(Protocol):
     corrects_bias: ClassVar[bool]
 
-    def symbols(self, samples: Samples, seed: int) -> Symbols: ...
+    def symbols(self, samples: Samples, rng: np.random.Generator) -> Symbols: ...
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Bins:
     corrects_bias: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "n_bins", check_integer("n_bins", self.n_bins, maximum=2**31))
+        object.__setattr__(self, "n_bins", check_integer("n_bins", self.n_bins, maximum=2**40))
         if self.bounds is None:
             return
         problem = f"bounds must be two finite numbers (low, high), low first, got {self.bounds!r}."
@@ -48,18 +49,26 @@ class Bins:
             raise ValueError(problem)
         object.__setattr__(self, "bounds", (low, high))
 
-    def symbols(self, samples: Samples, seed: int) -> Symbols:
-        memory = samples.memory
-        if memory.dtype.kind == "f":
-            memory = self._bin(memory, *(self.bounds or (memory.min(), memory.max())))
-        return Symbols(label_rows(memory), samples.env_labels)
+    def symbols(self, samples: Samples, rng: np.random.Generator) -> Symbols:
+        env, loses_env = samples.env_labels, False
+        if singleton_share(env) > 0.5 and not samples.reactive:
+            # States that never recur would explain everything, and so erase all autonomy.
+            rows = samples.env
+            binned = _bin(rows, rows.min(axis=0), rows.max(axis=0), self.n_bins)
+            env, loses_env = label_rows(np.where(samples.env_is_nominal, rows, binned)), True
 
-    def _bin(self, values: Floats, low: Array | float, high: Array | float) -> Ints:
-        span = np.subtract(high, low, dtype=float)
-        positions = (
-            np.subtract(values, low, dtype=float) / np.where(span > 0, span, 1) * self.n_bins
-        )
-        return positions.clip(0, self.n_bins - 1).astype(np.min_scalar_type(self.n_bins))
+        memory = samples.memory
+        if memory.dtype.kind != "f":
+            return Symbols(label_rows(memory), env, loses_env=loses_env)
+        halves = _bin(memory, *(self.bounds or (memory.min(), memory.max())), 2 * self.n_bins)
+        return Symbols(label_rows(halves // 2), env, label_rows(halves), loses_env)
+
+
+def _bin(values: Floats, low: Array | float, high: Array | float, n_bins: int) -> Ints:
+    span = np.subtract(high, low, dtype=float)
+    positions = np.subtract(values, low, dtype=float)
+    positions *= n_bins / np.where(span > 0, span, 1)
+    return positions.clip(0, n_bins - 1).astype(np.min_scalar_type(n_bins))
 
 
 @dataclass(frozen=True)
@@ -73,12 +82,5 @@ class Clusters:
         if self.n_clusters is not None:
             object.__setattr__(self, "n_clusters", check_integer("n_clusters", self.n_clusters))
 
-    def symbols(self, samples: Samples, seed: int) -> Symbols:
-        def cells(rows: Array, k: int) -> Ints:
-            distinct = label_rows(rows)
-            if rows.dtype.kind != "f" or distinct.max() < k:
-                return distinct
-            centers = rows[np.random.default_rng(seed).choice(len(rows), k, replace=False)]
-            return ((centers**2).sum(axis=1) - 2 * rows @ centers.T).argmin(axis=1)
-
-        return Symbols(cells(samples.memory, self.n_clusters or 16), cells(samples.env, 64))
+    def symbols(self, samples: Samples, rng: np.random.Generator) -> Symbols:
+        return cluster(samples, self.n_clusters, rng)

@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 
 from autonomy_gym._checks import check_choice, check_integer
+from autonomy_gym._threads import one_thread
+from autonomy_gym.estimation.diagnosis import diagnose
 from autonomy_gym.estimation.discretizers import Clusters, Discretizer
-from autonomy_gym.estimation.labels import combine, count, singleton_share
+from autonomy_gym.estimation.inference import Triples, bias_corrected, plug_in, to_measures
 from autonomy_gym.estimation.samples import Samples
 from autonomy_gym.estimation.trajectories import Trajectories
-from autonomy_gym.information.joint import JointTable
-from autonomy_gym.information.measures import Diagnostics, Measures
+from autonomy_gym.information.decomposition import METHODS
+from autonomy_gym.information.measures import Measures
 
 
 class EstimationWarning(UserWarning):
@@ -34,26 +37,23 @@ class Estimator:
     def __post_init__(self) -> None:
         for name in ("history", "burn_in", "seed"):
             object.__setattr__(self, name, check_integer(name, getattr(self, name), minimum=0))
-        check_choice("pid", self.pid, ("broja", "sx"))
+        check_choice("pid", self.pid, METHODS)
 
     def __call__(self, trajectories: Trajectories, previous: Measures | None = None) -> Measures:
         samples = Samples.of(trajectories, self.history, self.burn_in, self.condition_on_time)
-        symbols = (self.discretizer or Clusters()).symbols(samples, self.seed)
-        after, before = symbols.memory[samples.after], symbols.memory[samples.before]
-        env = after if samples.reactive else symbols.env
-        measures = Measures.from_joint(JointTable.from_columns(after, before, env), pid=self.pid)
-        if samples.reactive:
-            measures = Measures.from_atoms(measures.a_star, 0, 0, measures.unique_env)
-        undersampled = singleton_share(combine(after, before, env)) > 0.15
+        discretizer = self.discretizer or Clusters()
+        rng = np.random.default_rng(self.seed)
+        # Matrices this small gain nothing from threads, which would only compete with torch's.
+        with one_thread():
+            symbols = discretizer.symbols(samples, rng)
+            triples = Triples.of(samples, symbols)
+            if discretizer.corrects_bias:
+                terms = bias_corrected(triples, self.pid, symbols.invented, rng)
+            else:
+                terms = plug_in(triples, self.pid, with_margins=self.intervals)
         return replace(
-            measures,
-            diagnostics=Diagnostics(
-                len(samples),
-                count(symbols.memory),
-                count(env),
-                undersampled,
-                advice="Record more steps." if undersampled else "",
-            ),
+            to_measures(terms, self.pid, reactive=samples.reactive, with_intervals=self.intervals),
+            diagnostics=diagnose(samples, symbols, triples, terms, discretizer),
             history=self.history,
             agent_state=trajectories.agent_state,
             env_state=trajectories.env_state,

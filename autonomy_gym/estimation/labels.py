@@ -3,21 +3,20 @@
 import numpy as np
 
 from autonomy_gym._types import Array, Ints
+from autonomy_gym.information.joint import number_pairs
 
 
 def relabel(values: Ints) -> Ints:
-    """Number the distinct whole numbers in ascending order."""
-    if values.min() < 0 or values.max() > 16 * len(values):
-        return np.unique(values, return_inverse=True)[1]
+    """Close the gaps among small whole numbers, and keep their order."""
     return (np.cumsum(np.bincount(values) > 0) - 1)[values]
 
 
-def combine(first: Ints, *others: Ints) -> Ints:
+def combine(first: Ints, second: Ints, *others: Ints) -> Ints:
     """Label the distinct tuples of several columns of labels."""
-    labels = relabel(first)
-    for other in others:
-        labels = relabel(labels * count(other) + other)
-    return labels
+    labels = number_pairs(first.astype(np.int64, copy=False), second.astype(np.int64, copy=False))[
+        0
+    ]
+    return combine(labels, *others) if others else labels
 
 
 def label_rows(rows: Array) -> Ints:

@@ -92,5 +92,9 @@ class Symbols:
     """A label for each row of `Samples.memory`."""
     env: Ints
     """A label for each sample."""
-    advice: tuple[str, ...] = ()
-    """What to change, if the symbols are too coarse."""
+    finer: Ints | None = None
+    """The memory's labels at twice the resolution, to check whether that would matter."""
+    loses_env: bool = False
+    """Whether the labels of E are known to leave out something that matters."""
+    invented: float = 0.0
+    """The bits of I(S'; S | E) that are due to the coarseness of those labels."""

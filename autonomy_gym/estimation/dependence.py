@@ -1,0 +1,61 @@
+"""Whether symbols tell anything about an outcome: by shuffling, and on held-out episodes."""
+
+import numpy as np
+
+from autonomy_gym._types import Floats, Ints
+from autonomy_gym.estimation.labels import combine, count
+from autonomy_gym.estimation.samples import Samples
+
+N_SHUFFLES = 24
+# In standard deviations of the shuffled statistic.
+SIGNIFICANT = 3.5
+PSEUDOCOUNTS = np.array([[0.01], [0.3], [3.0], [30.0], [1000.0]])
+
+
+def depends_on(outcome: Ints, source: Ints, given: Ints, rng: np.random.Generator) -> bool:
+    """A permutation test of whether `source` tells more about `outcome` than `given` does."""
+    order = np.argsort(given, kind="stable")
+    outcome, given = outcome[order], given[order]
+    context = combine(given, source[order])
+
+    def concentration(outcomes: Ints) -> float:
+        counts = np.bincount(combine(context, outcomes))
+        return float(counts @ np.log(counts))
+
+    shuffled = [
+        concentration(outcome[np.argsort(given + rng.random(len(given)))])
+        for _ in range(N_SHUFFLES)
+    ]
+    # The added nat is less than one coincidence, which sparse shuffles may never happen to show.
+    return bool(concentration(outcome) > np.mean(shuffled) + SIGNIFICANT * np.std(shuffled) + 1)
+
+
+def held_out_gain(outcome: Ints, contexts: list[Ints], group: Ints) -> Floats:
+    """The bits gained on each sample by predicting from the last context instead of the first.
+
+    A sample is predicted from the counts of the other groups alone. Each context splits the one
+    before it, and falls back on that one's prediction.
+    """
+
+    def elsewhere(labels: Ints) -> Ints:
+        in_group = combine(labels, group)
+        return np.bincount(labels)[labels] - np.bincount(in_group)[in_group]
+
+    def predict(context: Ints, fallback: Floats | float) -> Floats:
+        hits, trials = elsewhere(combine(context, outcome)), elsewhere(context)
+        chances = (hits + PSEUDOCOUNTS * fallback) / (trials + PSEUDOCOUNTS)
+        best: Floats = chances[np.log(chances).sum(axis=1).argmax()]
+        return best
+
+    base = chances = predict(contexts[0], 1 / count(outcome))
+    for context in contexts[1:]:
+        chances = predict(context, chances)
+    return np.log2(chances / base)
+
+
+def held_out_information(memory: Ints, env: Ints, samples: Samples) -> float:
+    """What S and E tell about S' in episodes that the predictor has not seen."""
+    after, stratum = memory[samples.after], samples.stratum
+    before = combine(memory[samples.before], stratum)
+    gains = held_out_gain(after, [stratum, before, combine(before, env)], samples.group)
+    return float(gains.mean())

@@ -1,0 +1,126 @@
+"""Conditional entropy from few samples for each context, by empirical Bayes.
+
+Take a sample whose context occurs n times, k of them with the same outcome. If p is that outcome's
+true probability, then k − 1 is binomial(n − 1, p), and the entropy is the mean over samples of
+
+    −ln p = Σ_{v<n} (1 − p)^v / v + Σ_{v≥n} (1 − p)^v / v.
+
+The first sum has the unbiased estimate ψ(n) − ψ(k) (Zhang 2012). The second, the remainder, has
+none, but contexts can inform one another: we estimate how p is distributed over all samples, and
+take the remainder's posterior mean. That distribution starts as a likelihood-weighted average of
+simple laws, and steps of expectation-maximization then let it take any shape. Where contexts are
+well sampled the remainder vanishes, and the laws play no part.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import betaincinv, digamma, exp1, softmax
+
+from autonomy_gym._types import Floats, Ints
+from autonomy_gym.estimation.labels import combine, count
+
+# The values that p may take.
+GRID = np.concatenate(
+    [
+        np.geomspace(1e-6, 2e-4, 5, endpoint=False),
+        np.geomspace(2e-4, 0.3, 26),
+        [0.38, 0.46, 0.54, 0.62, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97, 0.99, 1 - 1e-12],
+    ]
+)
+EM_STEPS = 20
+# The samples of one context are not independent evidence about p: they count as this many at most.
+MAX_EVIDENCE = 12
+
+
+def counts_without_each_group(labels: Ints, group: Ints) -> Ints:
+    """How often each label occurs: in all samples (row 0), then with each group left out."""
+    n_labels, n_groups = count(labels), count(group)
+    by_group = np.bincount(group * n_labels + labels, minlength=n_groups * n_labels)
+    counts = np.bincount(labels)
+    return np.vstack([counts, counts - by_group.reshape(n_groups, n_labels)])
+
+
+def conditional_entropy(outcome: Ints, context: Ints, group: Ints) -> tuple[Floats, float]:
+    """H(outcome | context) in bits, for all samples and then without each group.
+
+    Also returns the remainder: the part of the first value that is extrapolated.
+    """
+    n, k, weights = _tally(outcome, context, group)
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    unbiased = shares @ (digamma(n) - digamma(k))
+    if not unbiased.any() and shares[0] @ (n > 1) > 0.5:
+        return unbiased, 0.0
+
+    log_likelihood = np.outer(k - 1, np.log(GRID)) + np.outer(n - k, np.log1p(-GRID))
+    likelihood = np.exp(np.maximum(log_likelihood - log_likelihood.max(axis=1, keepdims=True), -60))
+    prior = _fit_prior(likelihood, weights * np.minimum(1, MAX_EVIDENCE / n), count(outcome))
+    posterior_means = (prior @ (likelihood * _remainder(n)).T) / (prior @ likelihood.T)
+    remainder = (shares * posterior_means).sum(axis=1)
+    return (unbiased + remainder) / np.log(2), float(remainder[0] / np.log(2))
+
+
+def _tally(outcome: Ints, context: Ints, group: Ints) -> tuple[Ints, Ints, Floats]:
+    """The distinct pairs (n, k), and how many samples have each, for each group left out."""
+    cell = combine(context, outcome)
+    cell_context = np.empty(count(cell), dtype=int)
+    cell_context[cell] = context
+    k = counts_without_each_group(cell, group)
+    n = counts_without_each_group(context, group)[:, cell_context]
+    n_rows, row = len(k), np.nonzero(k)[0]
+    n, k = n[k > 0], k[k > 0]
+    pair = combine(n, k)
+    example = np.empty(count(pair), dtype=int)
+    example[pair] = np.arange(len(pair))
+    weights = np.bincount(row * len(example) + pair, k, n_rows * len(example))
+    return n[example], k[example], weights.reshape(n_rows, -1)
+
+
+def _remainder(n: Ints) -> Floats:
+    """Σ_{v≥n} (1 − p)^v / v for each n and p: one term, and Euler-Maclaurin for the others."""
+    sizes, index = np.unique(n, return_inverse=True)
+    first, rate = sizes[:, None], -np.log1p(-GRID)
+    start = first + 0.5
+    slope = np.exp(-rate * start) * (rate + 1 / start) / start
+    tail = np.maximum(exp1(rate * start) - slope / 24, 0)
+    remainder: Floats = (np.exp(-rate * first) / first + tail)[index]
+    return remainder
+
+
+def _fit_prior(likelihood: Floats, evidence: Floats, n_outcomes: int) -> Floats:
+    """The distribution of p over `GRID`, for each row of `evidence`."""
+    laws = _simple_laws(max(n_outcomes, 2))
+    # Halved, because two samples that coincide report the same coincidence twice.
+    prior: Floats = softmax(0.5 * evidence @ np.log(likelihood @ laws.T), axis=1) @ laws
+    for _ in range(EM_STEPS):
+        prior *= (evidence / (prior @ likelihood.T)) @ likelihood
+        prior /= prior.sum(axis=1, keepdims=True)
+    return prior
+
+
+@lru_cache(maxsize=128)
+def _simple_laws(n_outcomes: int) -> Floats:
+    """Distributions of p where a context has one usual outcome, or none, and Dirichlet others."""
+    levels = (np.arange(32) + 0.5) / 32
+
+    def quantiles(size: int, concentration: float) -> Floats:
+        shares: Floats = betaincinv(concentration + 1, (size - 1) * concentration + 1e-9, levels)
+        return shares
+
+    few = [size for size in (2, 3, 4, 6) if size < n_outcomes]
+    others = [quantiles(size, 1000) for size in (1, *few[:2], n_outcomes)]
+    rows = [quantiles(n_outcomes, c) for c in np.geomspace(0.1 / n_outcomes, 300, 30)]
+    rows += [quantiles(size, concentration) for size in few for concentration in (1, 1000)]
+    laws = [_on_grid(row) for row in rows]
+    for slip in (0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75):
+        usual = _on_grid(np.array([1 - slip]))
+        laws += [(1 - slip) * usual + slip * _on_grid(slip * row) for row in others]
+    # Expectation-maximization can't revive a value of p that has no weight at all.
+    return np.array(laws) + 1e-6 * (0.03 / n_outcomes < GRID)
+
+
+def _on_grid(values: Floats) -> Floats:
+    """A histogram that shares each value between its two neighbors on the grid."""
+    position = np.interp(np.log(values), np.log(GRID), np.arange(len(GRID)))
+    histogram: Floats = np.maximum(1 - np.abs(position[:, None] - np.arange(len(GRID))), 0).mean(0)
+    return histogram

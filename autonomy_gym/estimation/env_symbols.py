@@ -1,0 +1,73 @@
+"""Symbols for environment states that neither invent nor erase autonomy.
+
+Symbols that are too coarse invent it, because S then tells what they leave out. States that never
+recur erase it, because each seems to determine its S'. So states are kept as they are where they
+recur and their differences matter, and are otherwise grouped by what they tell about S'.
+"""
+
+import numpy as np
+
+from autonomy_gym._types import Ints
+from autonomy_gym.estimation import tree
+from autonomy_gym.estimation.dependence import depends_on
+from autonomy_gym.estimation.entropy import conditional_entropy
+from autonomy_gym.estimation.environment import FEW_STATES, Environment
+from autonomy_gym.estimation.geometry import small_cells
+from autonomy_gym.estimation.islands import SAME_STATE, find_islands
+from autonomy_gym.estimation.labels import combine, count
+from autonomy_gym.estimation.samples import Samples, Symbols
+
+
+def env_symbols(memory: Ints, env: Environment) -> Symbols:
+    samples = env.samples
+    after, before = memory[samples.after], memory[samples.before]
+    if samples.reactive:
+        return Symbols(memory, after)
+    if count(env.labels) <= FEW_STATES and env.recurs:
+        return Symbols(memory, env.labels)
+
+    leaves = _split(_env_islands(env), memory, env)
+    loses_env = any(
+        depends_on(after, env.labels, given, env.rng) for given in (leaves, combine(leaves, before))
+    )
+    if loses_env and env.recurs:
+        return Symbols(memory, env.labels)
+    return Symbols(memory, leaves, loses_env=loses_env or count(leaves) >= tree.MAX_LEAVES)
+
+
+def predicted_env_symbols(
+    memory: Ints, predicted: Ints, surrogates: list[Ints], env: Environment
+) -> Symbols:
+    """Start from the cell of S' that each E predicts."""
+    leaves = _split(predicted, memory, env)
+    invented = _invented(surrogates, memory[env.samples.before], leaves, env.samples)
+    return Symbols(memory, leaves, invented=invented)
+
+
+def _env_islands(env: Environment) -> Ints:
+    """The islands of E if it is a discrete state seen through noise, and else a single class."""
+    points = env.features
+    if not env.recurs and points.size:
+        cells = small_cells(points, min(tree.MAX_LEAVES, len(points) // 4), env.rng)
+        islands = next(find_islands(points, cells, SAME_STATE))
+        if count(islands) <= 0.6 * count(cells):
+            return islands
+    return np.zeros(len(points), dtype=int)
+
+
+def _split(leaves: Ints, memory: Ints, env: Environment) -> Ints:
+    samples = env.samples
+    return tree.grow(
+        leaves, env.features, memory[samples.after], memory[samples.before], samples.group
+    )
+
+
+def _invented(surrogates: list[Ints], before: Ints, env: Ints, samples: Samples) -> float:
+    """I(S'; S | E) of surrogates whose true value is 0."""
+    env = combine(env, samples.stratum)
+    informations = [
+        conditional_entropy(after, env, samples.group)[0][0]
+        - conditional_entropy(after, combine(env, before), samples.group)[0][0]
+        for after in surrogates
+    ]
+    return max(float(np.mean(informations)), 0.0)

@@ -1,0 +1,122 @@
+"""Environment states as points, and what they predict."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from autonomy_gym._types import Floats, Ints
+from autonomy_gym.estimation.geometry import (
+    nearest,
+    principal_components,
+    small_cells,
+    standardize,
+    variance,
+)
+from autonomy_gym.estimation.labels import count, label_rows, singleton_share
+from autonomy_gym.estimation.samples import Samples
+
+# Up to this many distinct states are always used as they are.
+FEW_STATES = 32
+MAX_FEATURES = 32
+N_CLASSES = 6
+
+N_WAVES = 192
+WAVE_DIMENSIONS = 6
+N_FOLDS = 5
+PENALTIES = (1e-6, 1e-4, 1e-2, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    """Several descriptions of each sample's E. Each is computed when it is first needed."""
+
+    samples: Samples
+    rng: np.random.Generator
+
+    @property
+    def labels(self) -> Ints:
+        return self.samples.env_labels
+
+    @cached_property
+    def recurs(self) -> bool:
+        """Whether most samples share their E with another, so that they can be compared."""
+        return singleton_share(self.labels) < 0.5
+
+    @cached_property
+    def features(self) -> Floats:
+        """Standardized numbers, with an indicator for each common value of a nominal column."""
+        if count(self.labels) <= FEW_STATES:
+            return standardize(_indicators(self.labels))
+        env, is_nominal = self.samples.env, self.samples.env_is_nominal
+        nominal = [_indicators(label_rows(column[:, None])) for column in env.T[is_nominal]]
+        points = standardize(np.hstack([env[:, ~is_nominal], *nominal]))
+        if points.shape[1] <= MAX_FEATURES:
+            return points
+        return standardize(principal_components(points, MAX_FEATURES, self.rng))
+
+    @cached_property
+    def classes(self) -> Ints:
+        """A few coarse classes."""
+        if count(self.labels) <= FEW_STATES:
+            return self.labels
+        if self.features.size == 0:
+            return 0 * self.labels
+        return small_cells(self.features, N_CLASSES, self.rng)
+
+    def predict(self, target: Floats) -> Floats:
+        """Predict centered values from E, each by a smooth model fitted to other episodes."""
+        features = np.hstack(
+            [np.ones((len(target), 1), np.float32), self.features, self._waves(target)]
+        )
+        fold = self.samples.group % N_FOLDS
+        rows = [np.flatnonzero(fold == index) for index in range(count(fold))]
+        grams, crosses = [], []
+        for indices in rows:
+            part = features[indices].astype(float)
+            grams.append(part.T @ part / len(target))
+            crosses.append(part.T @ target[indices] / len(target))
+        gram, cross = np.sum(grams, axis=0), np.sum(crosses, axis=0)
+
+        # The intercept and the linear terms are penalized far less than the waves.
+        scale = np.diag(np.where(np.arange(len(gram)) > self.features.shape[1], 1.0, 0.01))
+        best, least_error = np.zeros_like(target), variance(target)
+        for penalty in PENALTIES:
+            prediction = np.empty_like(target)
+            for indices, own_gram, own_cross in zip(rows, grams, crosses, strict=True):
+                weights = np.linalg.solve(gram - own_gram + penalty * scale, cross - own_cross)
+                prediction[indices] = features[indices] @ weights.astype(np.float32)
+            error = variance(target - prediction)
+            if error < least_error:
+                best, least_error = prediction, error
+        return best
+
+    def _waves(self, target: Floats) -> Floats:
+        """Random Fourier features, of the directions of E that are most related to `target`."""
+        points = self.features
+        if points.shape[1] > WAVE_DIMENSIONS:
+            axes, relations, _ = np.linalg.svd(points.T @ target, full_matrices=False)
+            is_related = relations[:WAVE_DIMENSIONS] > 0.15 * relations[0]
+            points = standardize(points @ axes[:, :WAVE_DIMENSIONS][:, is_related])
+        n_waves = min(N_WAVES, len(points) // 4)
+        frequencies = self.rng.standard_normal((points.shape[1], n_waves))
+        frequencies *= np.geomspace(0.6, 2, n_waves) / np.sqrt(max(points.shape[1], 1))
+        phases = self.rng.uniform(0, 2 * np.pi, n_waves)
+        waves = np.cos(points @ frequencies.astype(np.float32) + phases.astype(np.float32))
+        return waves * np.float32(1 / np.sqrt(n_waves))
+
+    def closest_pairs(self, n_pairs: int) -> tuple[Ints, Ints]:
+        """Samples from different episodes whose states are nearest to each other."""
+        is_odd = self.samples.group % 2 == 1
+        left, right = (
+            self.rng.permutation(np.flatnonzero(side))[:2000] for side in (is_odd, ~is_odd)
+        )
+        right = right[nearest(self.features[left], self.features[right])]
+        distances = ((self.features[left] - self.features[right]) ** 2).sum(axis=1)
+        closest = np.argsort(distances)[:n_pairs]
+        return left[closest], right[closest]
+
+
+def _indicators(labels: Ints) -> Floats:
+    commonest = np.argsort(-np.bincount(labels), kind="stable")[:FEW_STATES]
+    return (labels[:, None] == commonest).astype(np.float32)

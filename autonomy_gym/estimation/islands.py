@@ -1,0 +1,73 @@
+"""Islands: groups of points with empty space between them, such as the states of a machine."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from autonomy_gym._types import Floats, Ints
+from autonomy_gym.estimation.geometry import (
+    covariance,
+    means,
+    refine,
+    squared_distances,
+    variance,
+)
+from autonomy_gym.estimation.labels import count, relabel
+
+# In standard deviations within a cell. Neighboring cells of a continuum are about 3.5 apart.
+SEPARATION, CLOSE_SEPARATION = 4.5, 2.8
+ROUNDS = 3
+# Points this near, as a share of the spread of all points, are one state.
+SAME_STATE = 0.05
+
+
+def find_islands(points: Floats, cells: Ints, min_distance: float) -> Iterator[Ints]:
+    """Join the small cells that touch: generously, and then sparingly if that differs.
+
+    Distances are measured against the spread within cells, so noise in some directions hides no
+    gap in others. Points nearer than `min_distance` times the spread of all points always touch.
+    """
+    floor = variance(points) * (min_distance / SEPARATION) ** 2
+    for _ in range(ROUNDS):
+        scaled, n_noisy = _whiten_within(points, cells, floor)
+        cells = refine(scaled, cells, steps=1)
+        cells = _merge_chance_splits(scaled, cells, n_noisy)
+
+    distances = squared_distances(means(scaled, cells).astype(float))
+    n_islands, owner = connected_components(distances < SEPARATION**2, directed=False)
+    yield refine(scaled, owner.astype(int)[cells], steps=1)
+    # Cutting a cloud of many dimensions hardly narrows its cells, so they lie nearer to each other.
+    n_closer, owner = connected_components(distances < CLOSE_SEPARATION**2, directed=False)
+    if n_closer > n_islands and n_noisy > 6:
+        yield refine(scaled, owner.astype(int)[cells], steps=2)
+
+
+def _merge_chance_splits(scaled: Floats, cells: Ints, n_noisy: float) -> Ints:
+    """Merge cells that are no further apart than the two parts of one cloud of noise would be."""
+    centers, sizes = means(scaled, cells).astype(float), np.bincount(cells).astype(float)
+    owner = np.arange(len(sizes))
+    while len(sizes) > 1:
+        joint = np.add.outer(sizes, sizes)
+        # Marchenko and Pastur's bound on the scatter of noise along its widest direction.
+        chance = (np.sqrt(0.7 * joint) + np.sqrt(n_noisy) + 2) ** 2
+        ratios = squared_distances(centers) * np.outer(sizes, sizes) / joint / chance
+        np.fill_diagonal(ratios, np.inf)
+        index, partner = np.arange(len(sizes)), ratios.argmin(axis=1)
+        merges = (partner[partner] == index) & (ratios.min(axis=1) < 1)
+        if not merges.any():
+            break
+        merged = relabel(np.where(merges, np.minimum(index, partner), index))
+        membership = (merged == np.arange(count(merged))[:, None]) * sizes
+        sizes = membership.sum(axis=1)
+        centers, owner = membership @ centers / sizes[:, None], merged[owner]
+    return owner[cells]
+
+
+def _whiten_within(points: Floats, cells: Ints, floor: float) -> tuple[Floats, float]:
+    """The points in units of their spread within cells, and how many directions have any."""
+    within = covariance(points - means(points, cells)[cells])
+    variances, axes = np.linalg.eigh(within * len(cells) / max(len(cells) - count(cells), 1))
+    variances = variances.clip(min=0)
+    scaled = points @ (axes / np.sqrt(variances + floor)).astype(np.float32)
+    return scaled, float((variances / (variances + floor)).sum())
