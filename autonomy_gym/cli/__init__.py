@@ -5,6 +5,8 @@ import sys
 import gymnasium as gym
 import typer
 
+from autonomy_gym.cli import empowerment, grid, measure, plot, sweep, train
+
 app = typer.Typer(
     help="Measure whether an agent runs on its own memory or is driven by its environment.",
     add_completion=False,
@@ -12,6 +14,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (
+    train.train,
+    measure.measure,
+    grid.grid,
+    empowerment.empowerment,
+    sweep.sweep,
+    plot.plot,
+):
+    app.command()(command)
 
 
 def main() -> None:

@@ -2,6 +2,9 @@
 
 import ast
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,6 +17,23 @@ EnvSettings = Annotated[
         help="An argument of the environment, such as hide_prob=0.5. May be repeated.",
     ),
 ]
+EnvStateChoice = Annotated[
+    str | None,
+    typer.Option(
+        metavar="state|observation",
+        help="What E is. [default: the state where the environment has one]",
+    ),
+]
+
+
+def new_run_folder(command: str) -> Path:
+    """Create the first runs/COMMAND_N that doesn't exist, also if others do so at the same time."""
+    Path("runs").mkdir(exist_ok=True)
+    for number in count(1):
+        with suppress(FileExistsError):
+            (folder := Path("runs", f"{command}_{number}")).mkdir()
+            break
+    return folder
 
 
 def parse_value(text: str) -> Any:

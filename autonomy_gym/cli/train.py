@@ -1,0 +1,106 @@
+"""`autonomy-gym train`: train an LSTM agent and watch its autonomy."""
+
+import shlex
+import shutil
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autonomy_gym._checks import check_choice, check_integer
+from autonomy_gym.cli.options import EnvSettings, EnvStateChoice, new_run_folder, parse_settings
+
+if TYPE_CHECKING:
+    from autonomy_gym.callbacks.periodic import Result
+
+
+def train(
+    env: Annotated[str, typer.Option(help="A Gymnasium id.")] = "RepeatingPattern-v0",
+    settings: EnvSettings = None,
+    agent: Annotated[
+        str, typer.Option(metavar="recurrent-ppo|recurrent-dqn", help="The algorithm.")
+    ] = "recurrent-ppo",
+    steps: Annotated[
+        int | None, typer.Option(help="Timesteps to train for. [default: the preset's]")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Decides the training and the measurements.")] = 0,
+    env_state: EnvStateChoice = None,
+    eval_freq: Annotated[
+        int | None, typer.Option(help="Timesteps between measurements. [default: 50 in the run]")
+    ] = None,
+    save_rollouts: Annotated[
+        bool, typer.Option("--save-rollouts", help="Keep each measurement's rollouts.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="A new or empty folder. [default: a new runs/train_N]")
+    ] = None,
+) -> None:
+    """Train an LSTM agent and log its autonomy to TensorBoard.
+
+    By default it learns the repeating pattern at hide_prob=0.9.
+    """
+    given = parse_settings(settings)
+    if steps is not None:
+        check_integer("--steps", steps)
+    if out is not None and out.exists() and (out.is_file() or any(out.iterdir())):
+        raise FileExistsError(f"{out} is not empty. Pass another --out, or delete it first.")
+
+    import torch
+
+    from autonomy_gym.callbacks import AutonomyCallback
+    from autonomy_gym.envs.making import full_id
+    from autonomy_gym.estimation import EstimationWarning
+    from autonomy_gym.experiments import presets, training
+
+    # These networks are too small for a second thread to help.
+    torch.set_num_threads(1)
+    preset = presets.preset_for(env)
+    model = presets.build_model(env, given, agent=agent, seed=seed)
+    callback = AutonomyCallback(
+        eval_freq=eval_freq,
+        env_state=env_state,
+        seed=seed,
+        perturbations=presets.fitting_perturbations(preset, model),
+    )
+    check_choice("--env-state", env_state, (None, "state", "observation"))
+    folder = out or new_run_folder("train")
+    folder.mkdir(parents=True, exist_ok=True)
+    callback.save_rollouts = folder / "rollouts" if save_rollouts else None
+
+    described = ", ".join(f"{k}={v}" for k, v in {**preset.env_settings, **given}.items())
+    title = f"{type(model).__name__} on {full_id(env)}" + (f" ({described})" if described else "")
+    watch = f"{_tensorboard()} --logdir {shlex.quote(str(folder))}"
+    print(f"{title}\nWatch it live:  {watch}", flush=True)
+    # The closing table carries the advice, if it still applies by then.
+    warnings.simplefilter("ignore", EstimationWarning)
+    try:
+        training.run_training(model, callback, steps or preset.timesteps, folder, title)
+    except KeyboardInterrupt:
+        saved = f" What there was is saved in {folder}." if callback.results else ""
+        print(f"\nStopped at timestep {model.num_timesteps:,}.{saved}", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+    _print_result(callback.results[-1])
+    print(f"\nModel    {folder / training.MODEL_FILE}")
+    print(f"Figure   {folder / training.FIGURE_FILE}")
+    print(f"Results  {callback.csv_path}")
+    print(f"Curves   {watch}")
+
+
+def _print_result(result: "Result") -> None:
+    print(f"\nAfter {result.timesteps:,} timesteps, in bits:\n{result.measures}\n")
+    wanted = ("success", "performance/return", "action_shift", "behavior/A_star", "behavior/NTIC")
+    for tag, value in result.values.items():
+        if tag.endswith(wanted):
+            print(f"{tag:<42}{value:7.3f}")
+
+
+def _tensorboard() -> str:
+    """The command as it can be typed here, where the virtual environment may not be active."""
+    beside_python = Path(sys.executable).with_name("tensorboard")
+    if shutil.which("tensorboard") == str(beside_python) or not beside_python.exists():
+        return "tensorboard"
+    is_below = beside_python.is_relative_to(Path.cwd())
+    return shlex.quote(str(beside_python.relative_to(Path.cwd()) if is_below else beside_python))

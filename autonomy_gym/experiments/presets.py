@@ -1,0 +1,92 @@
+"""Training settings that solve each of our environments."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sb3_contrib import RecurrentPPO
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.env_util import make_vec_env
+
+from autonomy_gym._checks import check_choice, check_integer
+from autonomy_gym.agents.evaluation_envs import Perturbation
+from autonomy_gym.envs.making import full_id, make_env
+from autonomy_gym.wrappers import ObservationNoise, ObservationSwap, PatternChange
+
+AGENTS = ("recurrent-ppo", "recurrent-dqn")
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`n_steps`, `gamma` and `ent_coef` are RecurrentPPO's; RecurrentDQN keeps its defaults."""
+
+    timesteps: int
+    n_envs: int = 16
+    n_steps: int = 30
+    gamma: float = 0.95
+    ent_coef: float = 0.01
+    learning_rate: float = 1e-2
+    env_settings: Mapping[str, Any] = field(default_factory=dict)
+    perturbations: tuple[Perturbation, ...] = (ObservationNoise,)
+
+
+# Where an action has no effect on what follows, a discount of 0 removes noise from the advantages.
+PRESETS = {
+    "autonomy_gym/RepeatingPattern-v0": Preset(
+        24_000,
+        gamma=0.0,
+        ent_coef=0.05,
+        env_settings={"hide_prob": 0.9},
+        perturbations=(ObservationSwap, PatternChange),
+    ),
+    "autonomy_gym/Parity-v0": Preset(48_000, gamma=0.0, ent_coef=0.05),
+    "autonomy_gym/TMaze-v0": Preset(35_200, n_envs=32, n_steps=11, gamma=0.9),
+}
+GENERAL_PRESET = Preset(96_000, learning_rate=3e-3, perturbations=())
+
+
+def preset_for(env_id: str) -> Preset:
+    return PRESETS.get(full_id(env_id), GENERAL_PRESET)
+
+
+def fitting_perturbations(preset: Preset, model: BaseAlgorithm) -> list[Perturbation]:
+    """The paper's changed pattern, (2, 2, 2), fits only patterns like the paper's."""
+    assert model.env is not None
+    pattern = model.env.get_attr("pattern", 0)[0] if PatternChange in preset.perturbations else ()
+    fits = len(pattern) == 3 and 2 in pattern
+    return [wrap for wrap in preset.perturbations if fits or wrap is not PatternChange]
+
+
+def build_model(
+    env_id: str, settings: Mapping[str, Any] | None = None, *, agent: str = AGENTS[0], seed: int = 0
+) -> BaseAlgorithm:
+    """An untrained agent on the environment. `settings` override the preset's."""
+    check_choice("agent", agent, AGENTS)
+    seed = check_integer("seed", seed, minimum=0, maximum=2**31)
+    preset = preset_for(env_id)
+    env_settings = {**preset.env_settings, **(settings or {})}
+    n_envs = preset.n_envs if agent == "recurrent-ppo" else 1
+    env = make_vec_env(lambda: make_env(env_id, **env_settings), n_envs)
+    policy = "MultiInputLstmPolicy" if hasattr(env.observation_space, "keys") else "MlpLstmPolicy"
+    if agent == "recurrent-dqn":
+        from autonomy_gym.agents import RecurrentDQN
+
+        return RecurrentDQN(policy, env, seed=seed, device="cpu")
+    return RecurrentPPO(
+        policy,
+        env,
+        learning_rate=preset.learning_rate,
+        n_steps=preset.n_steps,
+        batch_size=preset.n_steps * n_envs,
+        n_epochs=8,
+        gamma=preset.gamma,
+        ent_coef=preset.ent_coef,
+        policy_kwargs={
+            "lstm_hidden_size": 32,
+            "net_arch": [],
+            "shared_lstm": True,
+            "enable_critic_lstm": False,
+        },
+        seed=seed,
+        device="cpu",
+    )

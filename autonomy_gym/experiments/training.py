@@ -1,0 +1,63 @@
+"""One training run in a folder of its own: logs, the model and a figure."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+
+from autonomy_gym._files import atomic_write
+from autonomy_gym._progress import progress_bar
+from autonomy_gym.callbacks import AutonomyCallback
+from autonomy_gym.callbacks.periodic import Result
+from autonomy_gym.experiments.plotting import save_figure
+from autonomy_gym.experiments.training_figure import training_figure
+
+MODEL_FILE, FIGURE_FILE = "model.zip", "measures.png"
+
+
+class _Progress(BaseCallback):
+    def __init__(self, advance: Callable[[float], None]) -> None:
+        super().__init__()
+        self._advance = advance
+
+    def _on_step(self) -> bool:
+        self._advance(self.training_env.num_envs)
+        return True
+
+
+def run_training(
+    model: BaseAlgorithm, callback: AutonomyCallback, timesteps: int, folder: Path, title: str
+) -> None:
+    """Train and save. Ctrl-C saves what there is, and is then raised again."""
+    model.set_logger(Logger(str(folder), [TensorBoardOutputFormat(str(folder))]))
+    try:
+        with progress_bar("Training", timesteps) as advance:
+            model.learn(timesteps, [callback, _Progress(advance)])
+    finally:
+        if callback.results:
+            with atomic_write(folder / MODEL_FILE) as file:
+                model.save(file)  # type: ignore[arg-type]
+            history = callback.estimator.history
+            figure = training_figure(curve_of(callback.results), title=title, history=history)
+            save_figure(figure, folder / FIGURE_FILE)
+        model.logger.close()
+
+
+def curve_of(results: list[Result]) -> pd.DataFrame:
+    """A callback's results in the form that `training_figure` draws."""
+    rows = []
+    for result in results:
+        assert result.measures is not None
+        row = {"timesteps": result.timesteps, **result.measures.values(), **scores_of(result)}
+        for field, (low, high) in result.measures.intervals.items():
+            row |= {f"{field}_low": low, f"{field}_high": high}
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def scores_of(result: Result) -> dict[str, float]:
+    group = "performance/"
+    return {t.removeprefix(group): v for t, v in result.values.items() if t.startswith(group)}
