@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from autonomy_gym._checks import check_integer
@@ -145,6 +146,7 @@ class PatternRun:
         env = DummyVecEnv([partial(_make_task, hide_prob)] * N_TRAINING_ENVS)
         # One step of ten environments stands for the preset's ten steps of one.
         model = RecurrentDQN.from_preset("paper", env, train_freq=1, seed=int(rng.integers(2**31)))
+        model.set_logger(Logger(None, []))
         checkpoints = Checkpoints(hide_prob, rng)
         model.learn(self.timesteps, checkpoints)
         return checkpoints.taken

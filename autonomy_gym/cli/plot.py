@@ -1,0 +1,34 @@
+"""`autonomy-gym plot`: the paper's figures from a sweep's folder."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def plot(
+    folder: Annotated[Path, typer.Argument(help="The folder of a sweep, finished or not.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the figures. [default: FOLDER/figures]")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace figures of the same names in --out.")
+    ] = False,
+) -> None:
+    """Draw a sweep as Figures 7 to 10 and A3 of Ingel et al. (2022).
+
+    Each figure is drawn if the sweep has what it shows. Those in FOLDER/figures are redrawn.
+    """
+    from autonomy_gym.experiments.plotting import save_figure
+    from autonomy_gym.experiments.sweep_figures import sweep_figures
+    from autonomy_gym.experiments.sweep_folder import SweepFolder
+
+    results = SweepFolder.open(folder)
+    figures = sweep_figures(results.table(), results.grid)
+    paths = {name: (out or folder / "figures") / name for name in figures}
+    earlier = [path for path in paths.values() if path.exists()]
+    if earlier and out and not overwrite:
+        raise FileExistsError(f"{earlier[0]} exists. Choose another --out, or pass --overwrite.")
+    for name, path in paths.items():
+        save_figure(figures[name](), path)
+        print(f"{'Redrew' if path in earlier else 'Drew'} {path}")

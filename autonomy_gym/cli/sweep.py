@@ -1,0 +1,129 @@
+"""`autonomy-gym sweep`: train and measure over a grid of environment settings and seeds."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import islice, product
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from autonomy_gym.cli.options import EnvSettings, EnvStateChoice, parse_settings, parse_value
+
+if TYPE_CHECKING:
+    from autonomy_gym.experiments.sweep import Job
+
+Workers = Annotated[int | None, typer.Option(help="Local processes. [default: one for each core]")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster at this address.")
+]
+TABLE_FILE = "results.csv"
+MAX_FAILURES_SHOWN = 10
+
+
+def sweep(
+    out: Annotated[Path, typer.Option(help="A new folder, or that of a sweep to resume.")],
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=A,B,...",
+            help="An argument of the environment and its values, such as hide_prob=0,0.5,0.9. "
+            "May be repeated.",
+        ),
+    ] = None,
+    seeds: Annotated[int, typer.Option(help="Runs for each combination of values.")] = 5,
+    env: Annotated[str, typer.Option(help="A Gymnasium id.")] = "RepeatingPattern-v0",
+    settings: EnvSettings = None,
+    agent: Annotated[
+        str, typer.Option(metavar="recurrent-ppo|recurrent-dqn", help="The algorithm.")
+    ] = "recurrent-ppo",
+    steps: Annotated[
+        int | None, typer.Option(help="Timesteps of a run. [default: the preset's]")
+    ] = None,
+    env_state: EnvStateChoice = None,
+    eval_freq: Annotated[
+        int | None, typer.Option(help="Timesteps between measurements. [default: 50 in a run]")
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train and measure over a grid of environment settings and seeds.
+
+    Repeat the command to resume a sweep that was stopped, or to add seeds.
+    """
+    fixed, grid = parse_settings(settings), parse_grid(vary or ())
+    if both := fixed.keys() & grid.keys():
+        raise ValueError(f"{min(both)} is given with both --set and --vary. Drop one.")
+    _check_environment(env, fixed, grid)
+
+    from autonomy_gym.envs.making import full_id
+    from autonomy_gym.experiments.presets import preset_for
+    from autonomy_gym.experiments.sweep_folder import load_sweep, write_csv
+    from autonomy_gym.experiments.training_run import TrainingRun
+
+    timesteps = preset_for(env).timesteps if steps is None else steps
+    job = TrainingRun(full_id(env), timesteps, fixed, agent, eval_freq, env_state)
+    n_failed = run_and_report(job, grid, seeds, out, workers, scheduler)
+    write_csv(load_sweep(out), out / TABLE_FILE)
+    print(f"Wrote all runs to {out / TABLE_FILE}. Draw them with: autonomy-gym plot {out}")
+    if n_failed:
+        raise typer.Exit(1)
+
+
+def run_and_report(
+    job: "Job",
+    grid: Mapping[str, Iterable[Any]],
+    seeds: int,
+    out: Path,
+    workers: int | None,
+    scheduler: str | None,
+) -> int:
+    """Run a sweep, tell how it went, and return the number of runs that failed."""
+    from autonomy_gym.experiments.sweep import run_sweep
+
+    resume = f"Finished runs are kept in {out}; repeat the command to do the rest."
+    try:
+        report = run_sweep(job, grid, seeds, out, workers=workers, scheduler=scheduler)
+    except KeyboardInterrupt:
+        print(f"\nStopped. {resume}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    for failure in report.failures[:MAX_FAILURES_SHOWN]:
+        print(failure, file=sys.stderr)
+    print(
+        f"Runs: {report.n_finished:,} finished now, {report.n_skipped:,} before, "
+        f"{len(report.failures):,} failed." + (f" {resume}" if report.failures else "")
+    )
+    return len(report.failures)
+
+
+def parse_grid(options: Iterable[str]) -> dict[str, list[Any]]:
+    grid = {}
+    for option in options:
+        name, _, text = (part.strip() for part in option.partition("="))
+        if not (name and text.strip(", ")) or name in grid:
+            raise ValueError(
+                "--vary takes each name once, with its values, such as hide_prob=0,0.5,0.9, "
+                f"got {option!r}."
+            )
+        values = parse_value(f"[{text}]")
+        if isinstance(values, str):
+            values = [parse_value(part.strip()) for part in text.split(",") if part.strip()]
+        is_one_list = len(values) == 1 and isinstance(values[0], list)
+        grid[name] = values[0] if is_one_list else values
+    return grid
+
+
+def _check_environment(env_id: str, fixed: dict[str, Any], grid: dict[str, list[Any]]) -> None:
+    """Raise at once for a mistake, such as a misspelled name, that no run would get past."""
+    from autonomy_gym.envs.making import make_env
+
+    errors = []
+    for values in islice(product(*grid.values()), 1000):
+        try:
+            make_env(env_id, **fixed, **dict(zip(grid, values, strict=True))).close()
+        except ValueError as error:
+            errors.append(error)
+        else:
+            return
+    if errors:
+        raise errors[0]

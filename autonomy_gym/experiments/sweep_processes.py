@@ -1,0 +1,88 @@
+"""Child processes in which a sweep's runs take place, one at a time in each.
+
+joblib hands runs to threads, here or on Dask workers, and each thread passes its run on to a child.
+So runs never share the global generators that SB3 seeds, whatever a worker's number of threads,
+and a run that crashes its process takes no other with it.
+"""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+Result = TypeVar("Result")
+
+THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMBA")
+ONE_THREAD = {f"{pool}_NUM_THREADS": "1" for pool in THREAD_POOLS} | {"VECLIB_MAXIMUM_THREADS": "1"}
+IDLE_SECONDS = 60
+
+
+class Processes:
+    """Children are reused, as importing torch takes seconds."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._all: list[Any] = []
+        self._idle: list[Any] = []
+        self._is_closed = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _processes_of_this_worker, ()
+
+    def call(self, function: Callable[..., Result], *args: Any) -> Result:
+        """Call it in a child. If the child dies, that is a `ChildProcessError`."""
+        with self._lock:
+            if self._is_closed:
+                raise ChildProcessError("The sweep was stopped.")
+            child = self._idle.pop() if self._idle else self._start()
+            future = child.submit(function, *args)
+        try:
+            result: Result = future.result()
+        except BrokenProcessPool as error:
+            raise ChildProcessError(str(error)) from error
+        self._idle.append(child)
+        return result
+
+    def close(self) -> None:
+        """End the children, also those in mid-run."""
+        with self._lock:
+            self._is_closed = True
+        for child in self._all:
+            child.shutdown(kill_workers=True)
+
+    def _start(self) -> Any:
+        self._all.append(
+            ProcessPoolExecutor(
+                1,
+                timeout=IDLE_SECONDS,
+                env=ONE_THREAD,
+                initializer=_follow_parent,
+                initargs=(os.getpid(),),
+            )
+        )
+        return self._all[-1]
+
+
+@cache
+def _processes_of_this_worker() -> Processes:
+    # A daemon may have no children, lest they outlive it. Ours see to that themselves.
+    multiprocessing.current_process().daemon = False
+    return Processes()
+
+
+def _follow_parent(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and exit if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

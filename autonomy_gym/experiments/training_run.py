@@ -1,0 +1,76 @@
+"""The job of `autonomy-gym sweep`: what `autonomy-gym train` does, returned as a table."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from stable_baselines3.common.logger import Logger
+
+from autonomy_gym._checks import check_choice, check_integer
+from autonomy_gym.callbacks import AutonomyCallback
+from autonomy_gym.callbacks.periodic import MeasurementFailedWarning
+from autonomy_gym.estimation import EstimationWarning
+from autonomy_gym.experiments import presets
+from autonomy_gym.experiments.training import curve_of
+
+# The callback's tags that the table keeps besides the measures and scores, and their columns.
+COLUMNS = {
+    "perturbed/ObservationSwap/success": "noise_success",
+    "perturbed/ObservationNoise/success": "noise_success",
+    "perturbed/PatternChange/success": "change_success",
+    "reliance/action_shift": "action_shift",
+    "behavior/A_0": "behavior_a_m",
+    "behavior/A_star": "behavior_a_star",
+    "behavior/NTIC": "behavior_ntic",
+}
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    """Train with the environment's preset. `env_settings` are those that all runs share."""
+
+    env_id: str
+    timesteps: int
+    env_settings: Mapping[str, Any] = field(default_factory=dict)
+    agent: str = presets.AGENTS[0]
+    eval_freq: int | None = None
+    env_state: str | None = None
+
+    def __post_init__(self) -> None:
+        check_integer("the number of steps", self.timesteps)
+        check_choice("agent", self.agent, presets.AGENTS)
+        check_choice("env_state", self.env_state, (None, "state", "observation"))
+        if self.eval_freq is not None:
+            check_integer("eval_freq", self.eval_freq)
+
+    def __call__(self, seed: int, **settings: Any) -> pd.DataFrame:
+        settings = {**self.env_settings, **settings}
+        model = presets.build_model(self.env_id, settings, agent=self.agent, seed=seed)
+        model.set_logger(Logger(None, []))
+        callback = AutonomyCallback(
+            eval_freq=self.eval_freq,
+            env_state=self.env_state,
+            seed=seed,
+            perturbations=presets.fitting_perturbations(presets.preset_for(self.env_id), model),
+        )
+        with warnings.catch_warnings():
+            # The table carries the flags, and a run with gaps counts as failed.
+            warnings.simplefilter("ignore", EstimationWarning)
+            warnings.simplefilter("error", MeasurementFailedWarning)
+            model.learn(self.timesteps, callback)
+
+        details = [
+            {
+                "estimator": "default",
+                "pid": result.measures.pid,
+                **result.labels,
+                "undersampled": result.measures.diagnostics.undersampled,
+                "under_resolved": result.measures.diagnostics.under_resolved,
+                **{name: result.values[t] for t, name in COLUMNS.items() if t in result.values},
+            }
+            for result in callback.results
+            if result.measures is not None
+        ]
+        return curve_of(callback.results).join(pd.DataFrame(details))
