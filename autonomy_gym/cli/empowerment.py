@@ -55,9 +55,8 @@ def empowerment(
 
     listed = (f"{name}={' '.join(str(value).split())[-40:]}" for name, value in arguments.items())
     title = ", ".join([env, *listed, f"horizon {horizon}"])
-    print(
-        f"{title}: {len(board.cells):,} states, ends seen as {'observations' if sensor else 'states'}"
-    )
+    ends = "observations" if sensor else "states"
+    print(f"{title}: {len(board.cells):,} states, ends seen as {ends}")
     rows = {TITLES[name]: value.bits for name, value in values.items()}
     rows["Entropy - empowerment"] = values["causal_path_entropy"].bits - values["empowerment"].bits
     print(f"{'bits':22}{'least':>9}{'mean':>9}{'most':>9}")

@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike
 from autonomy_gym._checks import check_choice, check_integer
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.envs.model import TabularModel
-from autonomy_gym.exact.models import tabular_model
+from autonomy_gym.exact.models import NoModelError, tabular_model
 from autonomy_gym.exact.open_loop import MEASURES, Distribution, OpenLoopSolver
 from autonomy_gym.exact.world import World
 
@@ -121,6 +121,14 @@ def dynamics(env: Any, sensor: Any = None) -> TabularModel:
     if isinstance(sensor, str):
         return tabular_model(env, ignore=("rewards", "start"))
     return tabular_model(env, ignore=("rewards", "start", "observations"))
+
+
+def shows_state(env: Any) -> bool:
+    """Whether `env`'s model says that each observation is the number of the state."""
+    try:
+        return bool((dynamics(env, "observation").observations.diagonal() == 1).all())
+    except NoModelError:
+        return False
 
 
 def _check_states(states: ArrayLike | None, n_states: int) -> Ints:

@@ -47,6 +47,11 @@ class World(NamedTuple):
             rows.data / sums,
         )
 
+    @property
+    def matrix(self) -> sparse.csr_array:
+        entries = self.probabilities, self.columns, self.offsets
+        return sparse.csr_array(entries, shape=(len(self.offsets) - 1, self.width))
+
 
 def digest(arrays: Iterable[Array | int]) -> bytes:
     """A short key under which to remember what was computed from a `World` or its stages."""

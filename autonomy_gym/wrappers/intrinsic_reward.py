@@ -1,6 +1,7 @@
 """Paying an agent for the options that it has."""
 
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -11,7 +12,7 @@ from autonomy_gym._checks import check_choice, check_integer
 from autonomy_gym._types import Floats
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv
-from autonomy_gym.exact.control import control_values, dynamics
+from autonomy_gym.exact.control import control_values, dynamics, shows_state
 from autonomy_gym.exact.world import World, digest
 
 REMEMBERED_MAPS = 8
@@ -46,7 +47,6 @@ class IntrinsicReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruct
         self.weight = float(weight)
         self.bits = _map(dynamics(env, sensor), measure, self.horizon, sensor)
         self._world: Any = env.unwrapped
-        self._shows_state = False
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -56,19 +56,20 @@ class IntrinsicReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruct
         info["intrinsic_reward"] = info.get("intrinsic_reward", 0.0) + bonus
         return observation, float(reward) + bonus, terminated, truncated, info
 
+    @cached_property
+    def _shows_state(self) -> bool:
+        return shows_state(self.env)
+
     def _state(self, observation: Any) -> int:
         if isinstance(self._world, TabularEnv):
             return self._world.get_state()
         if hasattr(self._world, "s"):  # Gymnasium's toy-text environments
             return int(self._world.s)
         if not self._shows_state:
-            shown = dynamics(self.env, "observation").observations
-            if not (shown.diagonal() == 1).all():
-                raise ValueError(
-                    "IntrinsicReward cannot read the state from noisy observations. Keep the state "
-                    "in env.unwrapped.s, or apply this wrapper before those that change them."
-                )
-            self._shows_state = True
+            raise ValueError(
+                "IntrinsicReward cannot read the state from changed observations. Keep the state "
+                "in env.unwrapped.s, or apply this wrapper before those that change them."
+            )
         return int(observation)
 
     def transform_model(self, model: TabularModel) -> TabularModel:
