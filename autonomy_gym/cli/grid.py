@@ -19,8 +19,9 @@ def grid(
     vanish_prob: Annotated[
         list[float] | None,
         typer.Option(
+            metavar="P",
             help="The chance that the food vanishes in a step. May be repeated. "
-            "[default: 0.04 and 0.1]"
+            "[default: 0.04 and 0.1]",
         ),
     ] = None,
     size: Annotated[int, typer.Option(help="Cells along a side.")] = 5,

@@ -16,7 +16,8 @@ from autonomy_gym.exact.ordering import TooEntangledError
 
 # Runs that meet within _AGREEMENT go on until only rounding keeps them apart.
 _AGREEMENT, _ROUNDING = 1e-10, 1e-14
-_STEPS_PER_ROUND, _MAX_ROUNDS, _TRIAL_ROUNDS = 25, 200, 2
+_STEPS_PER_ROUND, _TRIAL_ROUNDS = 25, 2
+_LEAST_PATIENCE, _MOST_PATIENCE = 40, 1_000
 _LAZINESS = 0.25  # Damps the cycles of a periodic chain.
 _WEAK = 0.01  # Relative to the strongest link out of a state.
 _SMALLEST_MASS = 1e-250
@@ -40,14 +41,14 @@ def settled_masses(rates: sparse.csr_array) -> Floats | None:
     step = sparse.csr_array((1 - _LAZINESS) * jumps.T + _LAZINESS * sparse.eye_array(len(block)))
 
     runs = list(np.random.default_rng(0).lognormal(size=(2, len(block))))
-    gaps = [np.inf]
-    while len(gaps) <= _MAX_ROUNDS:
+    gaps, patience = [np.inf], _patience(jumps)
+    while len(gaps) <= 2 * patience:
         try:
             runs = [_one_round(visits, step, block, bridges) for visits in runs]
         except (FloatingPointError, TooEntangledError):
             return None
         gaps.append(np.ptp(np.log(runs[0] / runs[1])))
-        if gaps[-1] > _AGREEMENT and _is_hopeless(gaps):
+        if gaps[-1] > _AGREEMENT and _is_hopeless(gaps, patience):
             return None
         if gaps[-1] < _ROUNDING or gaps[-2] <= gaps[-1] < _AGREEMENT:
             break
@@ -83,9 +84,21 @@ def _strong_blocks(jumps: sparse.csr_array) -> tuple[int, Ints]:
     return n_blocks, block
 
 
-def _is_hopeless(gaps: list[float]) -> bool:
-    """Whether the gap, shrinking as it did lately, would outlast the rounds that are left."""
+def _patience(jumps: sparse.csr_array) -> int:
+    """The rounds that iteration is worth. Elimination is costly where all states are close."""
+    n_states = jumps.shape[0]
+    order, came_from = csgraph.breadth_first_order(jumps, 0)
+    farthest = order[-1]
+    for _ in range(4 * int(n_states).bit_length()):
+        farthest = came_from[farthest]
+        if farthest == 0:
+            return int(np.clip(n_states // 50, _LEAST_PATIENCE, _MOST_PATIENCE))
+    return _LEAST_PATIENCE
+
+
+def _is_hopeless(gaps: list[float], patience: int) -> bool:
+    """Whether the gap, shrinking as it did lately, would outlast so many more rounds."""
     if len(gaps) <= _TRIAL_ROUNDS + 1:
         return False
     rate = np.log(gaps[-1] / max(gaps[-1 - _TRIAL_ROUNDS], _AGREEMENT)) / _TRIAL_ROUNDS
-    return bool(rate * (_MAX_ROUNDS - len(gaps)) > np.log(_AGREEMENT / gaps[-1]))
+    return bool(rate * patience > np.log(_AGREEMENT / gaps[-1]))

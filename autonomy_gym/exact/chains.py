@@ -139,8 +139,8 @@ def _class_weights(
 ) -> Floats:
     """By label, the probability of ending up in each class."""
     if np.ptp(label[is_recurrent]) == 0:
-        return np.bincount(label, is_recurrent)
-    weights = np.bincount(label, start * is_recurrent)
+        return np.asarray(np.bincount(label, is_recurrent))
+    weights = np.bincount(label, start * is_recurrent).astype(float)
     transient = np.flatnonzero(~is_recurrent)
     if not len(transient):
         return weights

@@ -134,7 +134,7 @@ def cue_keeper() -> Controller:
     """Never errs on TMaze. Its state is the cue: 0 up, 1 down, and 2 before it has seen one."""
     moved = np.tile(np.arange(3)[:, None], JUNCTION + 1)
     moved[:, [CUE_UP, CUE_DOWN]] = 0, 1
-    return Controller([0, 0, 1], np.eye(3)[moved], [[1, 0], [0, 1], [0.5, 0.5]])
+    return Controller([0, 0, 1], np.eye(3)[moved], np.array([[1, 0], [0, 1], [0.5, 0.5]]))
 
 
 def _check_shapes(*shapes: tuple[int, ...]) -> None:
@@ -169,4 +169,4 @@ def _one_hot(name: str, actions: Any, n_actions: int | None) -> Floats:
         raise ValueError(f"{name} must be a sequence of actions, got {actions!r}.")
     limit = MAX_ACTIONS if n_actions is None else check_integer("n_actions", n_actions)
     chosen = _indices(name, actions, limit)
-    return (chosen[:, None] == np.arange(n_actions or chosen.max() + 1)).astype(float)
+    return np.asarray(chosen[:, None] == np.arange(n_actions or chosen.max() + 1), dtype=float)

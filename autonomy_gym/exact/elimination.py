@@ -94,8 +94,7 @@ def _remove_states(
                 slot[i] = _position(heirs, front[i])
             for i in range(width, size):
                 for j in range(width, size):
-                    level = np.int64(levels[i, j])
-                    add_to(heir_values, heir_levels, slot[i], slot[j], values[i, j], level)
+                    add_to(heir_values, heir_levels, slot[i], slot[j], values[i, j], levels[i, j])
 
 
 @kernel

@@ -33,7 +33,7 @@ def rescaled(value: float, level: int) -> tuple[float, int]:
 def widened(value: float) -> tuple[float, int]:
     if value == 0:
         return 0.0, ZERO_LEVEL
-    value, level = rescaled(value, np.int64(0))
+    value, level = rescaled(value, 0)
     return rescaled(value, level)
 
 
@@ -47,7 +47,7 @@ def wide_sum(a: float, a_level: int, b: float, b_level: int) -> tuple[float, int
 
 @kernel
 def add_to(values: Floats, levels: Ints, i: int, j: int, value: float, level: int) -> None:
-    values[i, j], levels[i, j] = wide_sum(values[i, j], np.int64(levels[i, j]), value, level)
+    values[i, j], levels[i, j] = wide_sum(values[i, j], levels[i, j], value, level)
 
 
 @kernel
@@ -81,14 +81,14 @@ def _eliminate_wide(values: Floats, levels: Ints, n_pivots: int) -> None:
         stop = min(first + _PANEL, n_pivots)
         for i in range(first, size):
             for k in range(first, min(i, stop)):
-                rate, rate_level = values[i, k], np.int64(levels[i, k])
+                rate, rate_level = values[i, k], levels[i, k]
                 if rate == 0:
                     continue
                 # Unsigned indices need no test for wrapping around, so the loop vectorizes.
                 for j in range(np.uint64(k + 1), np.uint64(size)):
                     via, via_level = rescaled(rate * values[k, j], rate_level + levels[k, j])
                     values[i, j], levels[i, j] = wide_sum(
-                        values[i, j], np.int64(levels[i, j]), via, via_level
+                        values[i, j], levels[i, j], via, via_level
                     )
             if i < stop:
                 _normalize_pivot_row(values, levels, i)
@@ -98,7 +98,7 @@ def _eliminate_wide(values: Floats, levels: Ints, n_pivots: int) -> None:
 def _normalize_pivot_row(values: Floats, levels: Ints, k: int) -> None:
     total, level = 0.0, ZERO_LEVEL
     for j in range(k + 1, len(values)):
-        total, level = wide_sum(total, level, values[k, j], np.int64(levels[k, j]))
+        total, level = wide_sum(total, level, values[k, j], levels[k, j])
     values[k, k], levels[k, k] = total, level
     for j in range(k + 1, len(values)):
         if values[k, j] != 0:

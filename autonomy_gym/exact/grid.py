@@ -27,6 +27,7 @@ from autonomy_gym.envs.moves import STAY
 from autonomy_gym.exact.chains import communicating_classes, reachable
 from autonomy_gym.exact.merging import chain_table
 from autonomy_gym.exact.planning import policy_chain, policy_iteration, uniform_over_best
+from autonomy_gym.information.decomposition import METHODS
 from autonomy_gym.information.joint import JointTable
 from autonomy_gym.information.measures import Measures
 
@@ -48,6 +49,7 @@ def grid_study(
     `greedy` says how values become the policy that is measured; see `grid_policies`. Pass
     "neighbor_value" for the published figures.
     """
+    check_choice("pid", pid, METHODS)
     return [
         grid_measures(table, pid)
         for table in grid_tables(vanish_prob, start, greedy, size, discount)

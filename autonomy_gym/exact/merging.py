@@ -37,7 +37,7 @@ def merge_states(transitions: Any, initial: ArrayLike, label: Labeling) -> Merge
     matrix, start = checked_chain(transitions, initial)
     numbers, labels = number_labels("label", label, len(start))
     occupancy = long_run_distribution(matrix, start)
-    masses = np.bincount(numbers, occupancy)
+    masses = np.bincount(numbers, occupancy).astype(float)
     visited = np.flatnonzero(masses)
     share = np.divide(occupancy, masses[numbers], out=np.zeros_like(occupancy), where=occupancy > 0)
     steps = matrix.tocoo()

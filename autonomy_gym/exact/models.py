@@ -18,7 +18,7 @@ from autonomy_gym.envs.making import make_env
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv
 
-_TRANSPARENT_WRAPPERS = (
+_TRANSPARENT_WRAPPERS: tuple[type, ...] = (
     gym.Wrapper,
     wrappers.HumanRendering,
     wrappers.OrderEnforcing,
@@ -28,7 +28,15 @@ _TRANSPARENT_WRAPPERS = (
     wrappers.RenderCollection,
     wrappers.TimeLimit,
 )
-_REWARD_WRAPPERS = (gym.RewardWrapper, wrappers.NormalizeReward)
+_WRAPPERS_THAT_CHANGE_ONLY: dict[str, tuple[type, ...]] = {
+    "rewards": (gym.RewardWrapper, wrappers.NormalizeReward),
+    "observations": (
+        gym.ObservationWrapper,
+        wrappers.DelayObservation,
+        wrappers.FrameStackObservation,
+        wrappers.TimeAwareObservation,
+    ),
+}
 # By name, because importing it would load torch.
 _MONITOR = ("stable_baselines3.common.monitor", "Monitor")
 
@@ -38,15 +46,15 @@ class NoModelError(ValueError):
 
 
 def tabular_model(
-    env: Any, *, ignore: Collection[Literal["rewards", "start"]] = ()
+    env: Any, *, ignore: Collection[Literal["observations", "rewards", "start"]] = ()
 ) -> TabularModel:
     """The model of an id, of one of our environments, or of any with `unwrapped.P`.
 
     A wrapper that changes what happens takes part through its method
     `transform_model(model) -> TabularModel`. One that has none is a `NoModelError`.
 
-    `ignore` names what the caller will not read. With "rewards", wrappers that change only
-    rewards are passed over. With "start", an unknown initial distribution is taken as uniform.
+    `ignore` names what the caller will not read. With "observations" or "rewards", wrappers that
+    change nothing else are passed over. With "start", an unknown start is taken as uniform.
     """
     if isinstance(env, TabularModel):
         return env
@@ -60,7 +68,9 @@ def tabular_model(
     if hasattr(env, "transform_model"):
         transformed: TabularModel = env.transform_model(model)
         return transformed
-    known = _TRANSPARENT_WRAPPERS + (_REWARD_WRAPPERS if "rewards" in ignore else ())
+    known = set(_TRANSPARENT_WRAPPERS).union(
+        *(_WRAPPERS_THAT_CHANGE_ONLY.get(i, ()) for i in ignore)
+    )
     for method in ("step", "reset"):
         author = _classes_defining(env, method)[0]
         if author not in known and (author.__module__, author.__name__) != _MONITOR:
@@ -141,4 +151,4 @@ def _read_start(env: Any, ignore: Collection[str]) -> Floats:
             f"{type(env).__name__} does not say where it starts. Set "
             "env.unwrapped.initial_state_distrib to the probability of each state."
         )
-    return (np.arange(n_states) == starts[0]).astype(float)
+    return np.eye(1, n_states, starts[0]).ravel()

@@ -11,15 +11,16 @@ import numpy as np
 from scipy import sparse
 
 from autonomy_gym._checks import check_choice, check_integer
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._types import Array, Floats, Ints
 from autonomy_gym.exact.closed_loop import ClosedLoop
 from autonomy_gym.exact.controllers import Controller
 from autonomy_gym.exact.merging import number_labels
 from autonomy_gym.exact.models import tabular_model
+from autonomy_gym.information.decomposition import METHODS
 from autonomy_gym.information.joint import JointTable, number_pairs
 from autonomy_gym.information.measures import Measures
 
-MAX_HISTORY, MAX_EPISODE_STEPS, MAX_WINDOW_ENTRIES = 1_000, 10**6, 10**7
+MAX_HISTORY, MAX_EPISODE_STEPS, MAX_WINDOW_ENTRIES = 1_000, 10**6, 4 * 10**6
 
 
 def measures(
@@ -38,6 +39,7 @@ def measures(
     of the long run, in which termination restarts environment and controller. A time limit on
     `env` is not read.
     """
+    check_choice("pid", pid, METHODS)
     history = check_integer("history", history, minimum=0, maximum=MAX_HISTORY)
     if episode_steps is not None:
         episode_steps = check_integer("episode_steps", episode_steps, maximum=MAX_EPISODE_STEPS)
@@ -107,7 +109,7 @@ def _steps_by_symbol(loop: ClosedLoop) -> tuple[Any, ...]:
 
 def _by_outcome(loop: ClosedLoop, origin: Ints, odds: Floats, *columns: Ints) -> tuple[Any, ...]:
     """`[pair, outcome]` probabilities, then the outcomes: the distinct rows of the columns."""
-    outcome, n_outcomes = np.zeros(len(origin), np.int64), 0
+    outcome: Ints = np.zeros(len(origin), np.int64)
     for column in columns:
         outcome, n_outcomes = number_pairs(outcome, column.astype(np.int64))
     distinct = np.empty((len(columns), n_outcomes), np.int64)
@@ -132,11 +134,9 @@ def _check_window_size(loop: ClosedLoop, history: int) -> None:
     env_steps = np.empty((2, n_env_steps), np.int64)
     env_steps[:, env_step] = state, next_state
 
-    by_pair, by_state, n_sequences = (
-        np.ones(len(loop.start)),
-        np.ones(loop.env_state.max() + 1),
-        1.0,
-    )
+    by_pair: Array = np.ones(len(loop.start))
+    by_state: Array = np.ones(loop.env_state.max() + 1)
+    n_sequences = 1.0
     n_symbols = len(np.unique(loop.symbol))
     for length in range(1, history + 1):
         n_sequences = min(n_sequences * n_symbols, 2.0 * MAX_WINDOW_ENTRIES)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import softmax
 
-from autonomy_gym.exact import aggregation, long_run_distribution, ordering
+from autonomy_gym.exact import aggregation, chains, long_run_distribution, ordering
 
 
 def with_diagonal(rates):
@@ -126,7 +126,7 @@ def test_iteration_agrees_with_elimination_on_a_periodic_chain(monkeypatch):
     rates = sparse.block_array([[None, forth], [back, None]], format="csr")
     rates = sparse.csr_array(sparse.diags_array(1 / rates.sum(axis=1)) @ rates)
     settled = aggregation.settled_masses(rates)
-    monkeypatch.setattr(aggregation, "_MAX_ROUNDS", 0)
+    monkeypatch.setattr(chains, "settled_masses", lambda rates: None)
     assert_relatively_close(settled / settled.sum(), long_run_distribution(rates, at(0, 1_800)))
 
 

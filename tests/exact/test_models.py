@@ -78,6 +78,12 @@ def test_a_reward_wrapper_is_passed_only_where_rewards_are_not_read():
         tabular_model(env)
 
 
+def test_observation_wrappers_are_passed_where_observations_are_not_read():
+    env = wrappers.FlattenObservation(gym.make("FrozenLake-v1"))
+    stacked = wrappers.FrameStackObservation(env, 2)
+    assert tabular_model(stacked, ignore=["observations"]).n_states == 16
+
+
 def test_steps_that_do_more_than_the_table_says_are_refused():
     class WindyLake(FrozenLakeEnv):
         def step(self, action):
