@@ -17,4 +17,16 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train_freq": 10,
         "gradient_steps": 5,
     },
+    # The quickest that we found on the repeating pattern, whose rewards are immediate.
+    "fast": {
+        "policy_kwargs": {"net_arch": [32], "lstm_hidden_size": 32},
+        "sequence_length": 30,
+        "burn_in": 0,
+        "learning_rate": 1e-2,
+        "gamma": 0.5,
+        "batch_size": 4,
+        "learning_starts": 90,
+        "train_freq": 2,
+        "target_update_interval": 100,
+    },
 }
