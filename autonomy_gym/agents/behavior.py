@@ -34,11 +34,12 @@ class Effort:
     steps: int
     """The steps of one memory to spend on choosing probes, and again on using them."""
     longest_probe: int
+    may_miss: float
     classifies_all: bool
 
 
-THOROUGH = Effort(steps=100_000, longest_probe=1_000, classifies_all=True)
-LIVE = Effort(steps=8_000, longest_probe=100, classifies_all=False)
+THOROUGH = Effort(steps=100_000, longest_probe=1_000, may_miss=0, classifies_all=True)
+LIVE = Effort(steps=8_000, longest_probe=100, may_miss=0.01, classifies_all=False)
 
 
 def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) -> list[Array]:
@@ -57,8 +58,7 @@ def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) ->
             len(distinct), n_screened, replace=False, p=np.bincount(copy_of) / len(copy_of)
         )
         signatures = _signatures(agent, distinct[sample], moments.observations, probes)
-        most_steps = None if effort.classifies_all else effort.steps // MIN_CLASSIFIED
-        probes = _telling_stretches(probes, signatures, most_steps)
+        probes = _telling_stretches(probes, signatures, effort.may_miss)
         if probes and not effort.classifies_all:
             affordable = max(MIN_CLASSIFIED, effort.steps // sum(map(len, probes)))
             distinct = distinct[:affordable]
@@ -125,7 +125,10 @@ def _signatures(
                 # Memories that have become equal stay so.
                 firsts, copy_of = _distinct(rows)
                 rows, row_of = rows[firsts], copy_of[row_of]
-    return np.stack(responses, axis=1).astype(np.float32)
+    signatures = np.stack(responses, axis=1).astype(np.float32)
+    if not np.isfinite(signatures).all():
+        raise ValueError("The agent's actions are NaN or infinite. Has the network diverged?")
+    return signatures
 
 
 def _group(signatures: Floats, counts: Ints) -> tuple[Ints, Ints]:
@@ -136,40 +139,37 @@ def _group(signatures: Floats, counts: Ints) -> tuple[Ints, Ints]:
     joined = signatures.reshape(len(signatures), -1, signatures.shape[-1])
     while len(left):
         is_near = distance(joined[left], joined[left[0]]) <= TOLERANCE
-        is_near[0] = True
         labels[left[is_near]] = len(leaders)
         leaders.append(left[0])
         left = left[~is_near]
     return np.array(leaders), labels
 
 
-def _telling_stretches(
-    probes: list[Ints], signatures: Floats, most_steps: int | None
-) -> list[Ints]:
-    """Beginnings of the probes that tell the sample's classes apart in few steps."""
-    leaders = _group(signatures, np.ones(len(signatures), dtype=int))[0][:MAX_COMPARED_CLASSES]
-    first, second = (leaders[side] for side in np.triu_indices(len(leaders), 1))
+def _telling_stretches(probes: list[Ints], signatures: Floats, may_miss: float) -> list[Ints]:
+    """Beginnings of the probes that tell the sample's classes apart in few steps.
+
+    They may leave a share `may_miss` of the sample's pairs untold.
+    """
+    leaders, labels = _group(signatures, np.ones(len(signatures), dtype=int))
+    shares = np.bincount(labels) / len(labels)
+    largest = np.argsort(-shares, kind="stable")[:MAX_COMPARED_CLASSES]
+    first, second = (largest[side] for side in np.triu_indices(len(largest), 1))
+    weights, signatures = 2 * shares[first] * shares[second], signatures[leaders]
+
     # The number of steps after which each probe has told each pair apart.
-    needed = np.full((len(probes), len(first)), np.inf)
+    never = max(map(len, probes)) + 1
+    needed = np.full((len(probes), len(first)), never)
     steps = [(index, length) for index, p in enumerate(probes) for length in range(1, len(p) + 1)]
     for column, (index, length) in reversed(list(enumerate(steps))):
         apart = distance(signatures[first, column], signatures[second, column]) > TOLERANCE
         needed[index, apart] = length
 
     lengths = np.zeros(len(probes), dtype=int)
-    while needed.shape[1]:
-        _, index, length = max(
-            (n_pairs / (length - lengths[index]), index, int(length))
-            for index, row in enumerate(needed)
-            for length, n_pairs in _cumulative_counts(row)
-        )
-        if most_steps and lengths.any() and lengths.sum() - lengths[index] + length > most_steps:
-            break
+    while weights.sum() > may_miss:
+        told = np.cumsum([np.bincount(row, weights, never + 1)[:never] for row in needed], axis=1)
+        extra_steps = np.maximum(np.arange(never) - lengths[:, None], 1)
+        index, length = divmod(int(np.argmax(told / extra_steps)), never)
         lengths[index] = length
-        needed = needed[:, needed[index] > length]
+        is_untold = needed[index] > length
+        needed, weights = needed[:, is_untold], weights[is_untold]
     return [probe[:length] for probe, length in zip(probes, lengths, strict=True) if length]
-
-
-def _cumulative_counts(values: Floats) -> "zip[tuple[float, int]]":
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    return zip(distinct, np.cumsum(counts), strict=True)

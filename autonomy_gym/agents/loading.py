@@ -51,9 +51,7 @@ def load_model(path: Path) -> BaseAlgorithm:
         ) from error
     for algorithm in _ALGORITHMS:
         if issubclass(policy, tuple(algorithm.policy_aliases.values())):
-            is_recurrent_dqn = algorithm is RecurrentDQN
-            replaced = {} if is_recurrent_dqn else _NO_REPLAY
-            return algorithm.load(path, device="auto", custom_objects=replaced)
+            return algorithm.load(path, custom_objects=_NO_REPLAY)
     raise ValueError(
         f"{path} holds a {policy.__name__}, which no known algorithm uses. Load the model in "
         "Python and pass it to ag.measure."

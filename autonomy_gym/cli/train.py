@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autonomy_gym._checks import check_choice, check_integer
+from autonomy_gym._checks import check_integer
 from autonomy_gym.cli.options import EnvSettings, EnvStateChoice, new_run_folder, parse_settings
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ def train(
 
     import torch
 
+    from autonomy_gym.agents.measuring import record_trajectories
     from autonomy_gym.callbacks import AutonomyCallback
     from autonomy_gym.envs.making import full_id
     from autonomy_gym.estimation import EstimationWarning
@@ -64,7 +65,8 @@ def train(
         seed=seed,
         perturbations=presets.fitting_perturbations(preset, model),
     )
-    check_choice("--env-state", env_state, (None, "state", "observation"))
+    # Reading S and E once shows a wrong choice before a folder is made.
+    record_trajectories(model, None, n_steps=1, env_state=env_state)
     folder = out or new_run_folder("train")
     folder.mkdir(parents=True, exist_ok=True)
     callback.save_rollouts = folder / "rollouts" if save_rollouts else None

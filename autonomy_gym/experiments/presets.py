@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
@@ -12,6 +13,7 @@ from autonomy_gym._checks import check_choice, check_integer
 from autonomy_gym.agents.evaluation_envs import Perturbation
 from autonomy_gym.envs.making import full_id, make_env
 from autonomy_gym.wrappers import ObservationNoise, ObservationSwap, PatternChange
+from autonomy_gym.wrappers.perturbations import ARRAY_SPACES
 
 AGENTS = ("recurrent-ppo", "recurrent-dqn")
 
@@ -57,6 +59,16 @@ def fitting_perturbations(preset: Preset, model: BaseAlgorithm) -> list[Perturba
     return [wrap for wrap in preset.perturbations if fits or wrap is not PatternChange]
 
 
+def _policy_for(space: spaces.Space[Any]) -> str:
+    parts = list(space.values()) if isinstance(space, spaces.Dict) else [space]
+    if not all(isinstance(part, ARRAY_SPACES) for part in parts):
+        raise ValueError(
+            f"SB3 cannot read observations of {space}. Wrap the environment in a script of your "
+            "own, and attach AutonomyCallback there."
+        )
+    return "MultiInputLstmPolicy" if isinstance(space, spaces.Dict) else "MlpLstmPolicy"
+
+
 def build_model(
     env_id: str, settings: Mapping[str, Any] | None = None, *, agent: str = AGENTS[0], seed: int = 0
 ) -> BaseAlgorithm:
@@ -67,8 +79,12 @@ def build_model(
     env_settings = {**preset.env_settings, **(settings or {})}
     n_envs = preset.n_envs if agent == "recurrent-ppo" else 1
     env = make_vec_env(lambda: make_env(env_id, **env_settings), n_envs)
-    policy = "MultiInputLstmPolicy" if hasattr(env.observation_space, "keys") else "MlpLstmPolicy"
+    policy = _policy_for(env.observation_space)
     if agent == "recurrent-dqn":
+        if not isinstance(env.action_space, spaces.Discrete):
+            raise ValueError(
+                f"recurrent-dqn needs discrete actions. For {env_id}, use {AGENTS[0]}."
+            )
         from autonomy_gym.agents import RecurrentDQN
 
         return RecurrentDQN(policy, env, seed=seed, device="cpu")
