@@ -9,6 +9,7 @@ folder; `NUMBA_CACHE_DIR` names another place. On top of that:
 - A cache that cannot be read or written costs a compilation, and nothing else.
 """
 
+import gc
 import hashlib
 import pickle
 import sys
@@ -62,6 +63,10 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
             if not _Kernel._is_compiling:
                 stack.callback(setattr, _Kernel, "_is_compiling", False)
                 _Kernel._is_compiling = True
+                if gc.isenabled():
+                    # Compiling makes millions of objects, and each collection scans torch's too.
+                    stack.callback(gc.enable)
+                    gc.disable()
                 _take_turn(stack, self._cache.cache_path)
             return super().compile(sig)
 

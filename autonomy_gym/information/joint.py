@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from autonomy_gym._jit import subroutine
+from autonomy_gym._jit import kernel
 from autonomy_gym._types import Floats, Ints
 
 FORMS = "a 3-D array, a 3-D scipy.sparse.coo_array or a dict keyed by (target, source_1, source_2)"
 # Heavier masses are scaled down, so that their sum cannot overflow.
-MAX_MASS = 1e290
+MAX_MASS = 2.0**500
 
 
 class JointTable(NamedTuple):
@@ -24,17 +24,28 @@ class JointTable(NamedTuple):
     @classmethod
     def from_columns(cls, target: Any, source_1: Any, source_2: Any, weights: Any = None) -> Self:
         """Tabulate samples, with a weight of 1 each by default. Repeated triples are summed."""
-        columns = [np.asarray(column) for column in (target, source_1, source_2)]
-        masses = np.ones(columns[0].shape) if weights is None else _as_masses(weights)
-        if masses.ndim != 1 or any(column.shape != masses.shape for column in columns):
-            shapes = ", ".join(str(array.shape) for array in (*columns, masses))
+        t, x, y = np.asarray(target), np.asarray(source_1), np.asarray(source_2)
+        masses = np.ones(t.shape) if weights is None else _as_masses(weights)
+        if masses.ndim != 1 or not t.shape == x.shape == y.shape == masses.shape:
             raise ValueError(
-                f"target, source_1, source_2 and weights must be 1-D and of one length, "
-                f"got shapes {shapes}."
+                "target, source_1, source_2 and weights must be 1-D and of one length, "
+                f"got shapes {t.shape}, {x.shape}, {y.shape} and {masses.shape}."
             )
-        if len(masses) and any(column.dtype.kind not in "biu" for column in columns):
+        if len(t) and not {t.dtype.kind, x.dtype.kind, y.dtype.kind} <= {"b", "i", "u"}:
             raise ValueError("target, source_1 and source_2 must hold integer labels.")
-        return cls(*_sum_repeats(np.array(columns, dtype=np.int64), masses))
+
+        # The kernel works in these copies.
+        t, x, y = t.astype(np.int64), x.astype(np.int64), y.astype(np.int64)
+        count = _sum_repeats(t, x, y, masses)
+        if count < 0:
+            raise ValueError(
+                "joint has a negative, infinite or NaN mass. Pass probabilities or counts."
+            )
+        if count == 0:
+            raise ValueError("joint is empty or all zero. Pass at least one positive mass.")
+        if count < len(masses):
+            t, x, y, masses = (column[:count].copy() for column in (t, x, y, masses))
+        return cls(t, x, y, masses)
 
 
 def as_table(joint: Any) -> JointTable:
@@ -83,48 +94,48 @@ def _as_masses(values: Any) -> Floats:
         raise ValueError(f"joint must hold probabilities or counts: {error}.") from None
 
 
-def _sum_repeats(labels: Ints, weights: Floats) -> tuple[Ints, Ints, Ints, Floats]:
-    least, most = (weights.min(), weights.max()) if len(weights) else (0.0, 0.0)
-    if not 0 <= least <= most < np.inf:
-        raise ValueError(
-            "joint has a negative, infinite or NaN mass. Pass probabilities or counts."
-        )
-    if most == 0:
-        raise ValueError("joint is empty or all zero. Pass at least one positive mass.")
-    if least == 0:
-        labels, weights = labels.compress(weights > 0, axis=1), weights[weights > 0]
-    if most > MAX_MASS:
-        weights = weights / most
-    triples, count = number_pairs(number_pairs(labels[0], labels[1])[0], labels[2])
-    if count < len(weights):
-        sample = np.empty(count, np.int64)
-        sample[triples] = np.arange(len(triples))
-        labels, weights = labels.take(sample, axis=1), np.bincount(triples, weights)
-    return labels[0], labels[1], labels[2], weights
+@kernel
+def _sum_repeats(target: Ints, x: Ints, y: Ints, masses: Floats) -> int:
+    """Move the distinct triples of positive mass to the front. Count them, or return -1."""
+    scale = 1.0
+    for i in range(len(masses)):
+        if not 0 <= masses[i] < np.inf:
+            return -1
+        if masses[i] > MAX_MASS:
+            scale = 1 / MAX_MASS
+    triples, n_triples = number_pairs(number_pairs(target, x)[0], y)
+    sums = np.zeros(n_triples, np.float64)
+    for i in range(len(masses)):
+        sums[triples[i]] += scale * masses[i]
+    count = 0
+    for i in range(len(masses)):
+        if sums[triples[i]] > 0:
+            target[count], x[count], y[count] = target[i], x[i], y[i]
+            masses[count], sums[triples[i]] = sums[triples[i]], 0.0
+            count += 1
+    return count
 
 
+@kernel
 def number_pairs(first: Ints, second: Ints) -> tuple[Ints, int]:
-    """Number the distinct pairs of two int64 arrays from 0 in order of appearance, and count them."""
-    numbers = np.empty(len(first), np.int64)
-    slots = np.zeros(2 << len(first).bit_length(), np.int64)
-    return numbers, _number_by_hashing(first, second, slots, numbers)
-
-
-@subroutine
-def _number_by_hashing(first: Ints, second: Ints, slots: Ints, numbers: Ints) -> int:
-    """Each slot is empty, or holds 1 plus the index at which some pair first appeared."""
-    count, mask = 0, len(slots) - 1
+    """Number the distinct pairs of two int64 arrays in order of appearance, and count them."""
+    n_slots = 4
+    while n_slots < 3 * len(first):
+        n_slots *= 2
+    # A hash table. Each slot is 0, or 1 plus the index at which some pair first appeared.
+    slots, numbers = np.zeros(n_slots, np.int64), np.zeros(len(first), np.int64)
+    count = 0
     for i in range(len(first)):
         mixed = first[i] * 0x2545F4914F6CDD1D + second[i]
         mixed = (mixed ^ (mixed >> 32)) * 0x5851F42D4C957F2D
-        slot = (mixed ^ (mixed >> 32)) & mask
+        slot = (mixed ^ (mixed >> 32)) & (n_slots - 1)
         seen = slots[slot] - 1
         while seen >= 0 and (first[seen] != first[i] or second[seen] != second[i]):
-            slot = (slot + 1) & mask
+            slot = (slot + 1) & (n_slots - 1)
             seen = slots[slot] - 1
         if seen < 0:
             slots[slot], numbers[i] = i + 1, count
             count += 1
         else:
             numbers[i] = numbers[seen]
-    return count
+    return numbers, count

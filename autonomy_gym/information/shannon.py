@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonomy_gym._jit import inner, subroutine
+from autonomy_gym._jit import inner, kernel
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.information.joint import as_table, number_pairs
 
@@ -45,33 +45,31 @@ def shannon_terms(joint: Any) -> ShannonTerms:
     target, source_1, source_2, masses = as_table(joint)
     p = masses / masses.sum()
     return ShannonTerms(
-        entropy=max(_entropy(number_pairs(target, target)[0], p), 0.0),
-        given_1=conditional_entropy(target, source_1, source_1, p),
-        given_2=conditional_entropy(target, source_2, source_2, p),
-        given_both=conditional_entropy(target, source_1, source_2, p),
+        conditional_entropy(target, np.zeros(len(p), np.int64), p),
+        conditional_entropy(target, source_1, p),
+        conditional_entropy(target, source_2, p),
+        conditional_entropy(target, number_pairs(source_1, source_2)[0], p),
     )
 
 
-def conditional_entropy(target: Ints, first: Ints, second: Ints, p: Floats) -> float:
-    """H(target | first, second), times the sum of `p`.
+@kernel
+def conditional_entropy(target: Ints, condition: Ints, p: Floats) -> float:
+    """H(target | condition), times the sum of `p`.
 
-    Where the conditions determine the target, the two entropies have the same terms in the same
+    Where the condition determines the target, the two entropies have the same terms in the same
     order and cancel exactly.
     """
-    condition = number_pairs(first, second)[0]
-    return max(_entropy(number_pairs(target, condition)[0], p) - _entropy(condition, p), 0.0)
-
-
-def _entropy(groups: Ints, p: Floats) -> float:
-    return 0.0 - _sum_x_log_x(np.bincount(groups, p)) / NATS_PER_BIT
-
-
-@subroutine
-def _sum_x_log_x(masses: Floats) -> float:
-    total = 0.0
-    for i in range(len(masses)):
-        total += x_log_x(masses[i])
-    return total
+    nats = 0.0
+    for is_joint in range(2):
+        groups, n_groups = number_pairs(target if is_joint else condition, condition)
+        masses = np.zeros(n_groups, np.float64)
+        for i in range(len(p)):
+            masses[groups[i]] += p[i]
+        negentropy = 0.0
+        for group in range(n_groups):
+            negentropy += x_log_x(masses[group])
+        nats += -negentropy if is_joint else negentropy
+    return nats / NATS_PER_BIT if nats > 0 else 0.0
 
 
 @inner

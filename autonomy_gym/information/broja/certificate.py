@@ -32,50 +32,38 @@ from autonomy_gym.information.shannon import x_log_x
 def bounds(problem: Problem, masses: Floats, scale: Floats) -> tuple[float, float]:
     """Bound the maximum of F, given any masses by variable and any scales by line."""
     n_lines, n_cells = len(problem.mass), len(problem.fixed_mass)
-    q = feasible_point(problem, masses)
-    lower = _objective(problem, q, problem.fixed_mass.copy())
-    upper = _dual_objective(problem, scale, np.zeros(n_cells), np.zeros(n_lines))
+    q = np.fmax(masses, 0.0)
+    by_target = np.zeros(problem.target[problem.target.argmax()] + 1)
+    lower = _lower_bound(problem, q, np.empty(n_lines), by_target, problem.fixed_mass.copy())
+    upper = _upper_bound(problem, scale, np.zeros(n_cells), np.zeros(n_lines))
     return lower if -inf < lower < inf else -inf, upper if -inf < upper < inf else inf
 
 
-def feasible_point(problem: Problem, masses: Floats) -> Floats:
-    """Masses near the given ones whose lines have the right sums."""
-    q = np.fmax(masses, 0.0)
-    missing = np.empty(len(problem.mass))
-    _trim(problem, q, missing)
-    # The rows of a target lack as much as its columns, so the sum counts that amount twice.
-    _top_up(problem, q, missing, np.bincount(problem.target, missing))
-    return q
-
-
 @subroutine
-def _trim(problem: Problem, q: Floats, missing: Floats) -> None:
-    mass, row, column, sums = problem.mass, problem.row, problem.column, missing
+def _lower_bound(
+    problem: Problem, q: Floats, by_line: Floats, by_target: Floats, totals: Floats
+) -> float:
+    """Make `q` feasible in place, and return F there. `totals` starts as the fixed masses."""
+    mass, row, column = problem.mass, problem.row, problem.column
     for stage in range(3):
         for i in range(len(mass)):
-            sums[i] = 0.0
+            by_line[i] = 0.0
         for v in range(len(q)):
-            sums[row[v]] += q[v]
-            sums[column[v]] += q[v]
+            by_line[row[v]] += q[v]
+            by_line[column[v]] += q[v]
         if stage < 2:
             line = column if stage else row
             for v in range(len(q)):
-                q[v] *= mass[line[v]] / max(mass[line[v]], sums[line[v]])
+                q[v] *= mass[line[v]] / max(mass[line[v]], by_line[line[v]])
+
+    missing = by_line
     for i in range(len(mass)):
-        missing[i] = max(mass[i] - sums[i], 1e-100)
-
-
-@subroutine
-def _top_up(problem: Problem, q: Floats, missing: Floats, twice_by_target: Floats) -> None:
-    for v in range(len(q)):
-        i, j = problem.row[v], problem.column[v]
-        q[v] += 2 * missing[i] * missing[j] / twice_by_target[problem.target[i]]
-
-
-@subroutine
-def _objective(problem: Problem, q: Floats, totals: Floats) -> float:
+        missing[i] = max(mass[i] - by_line[i], 1e-100)
+        # The rows of a target lack as much as its columns.
+        by_target[problem.target[i]] += missing[i] / 2
     value = 0.0
     for v in range(len(q)):
+        q[v] += missing[row[v]] * missing[column[v]] / by_target[problem.target[row[v]]]
         totals[problem.cell[v]] += q[v]
         value -= x_log_x(q[v])
     for c in range(len(totals)):
@@ -84,7 +72,7 @@ def _objective(problem: Problem, q: Floats, totals: Floats) -> float:
 
 
 @subroutine
-def _dual_objective(problem: Problem, scale: Floats, filled: Floats, excess: Floats) -> float:
+def _upper_bound(problem: Problem, scale: Floats, filled: Floats, excess: Floats) -> float:
     mass, row, column, cell = problem.mass, problem.row, problem.column, problem.cell
     for v in range(len(row)):
         filled[cell[v]] += scale[row[v]] * scale[column[v]]

@@ -38,7 +38,7 @@ def factor(matrix: Matrix, start: int, stop: int) -> bool:
     values, offset, first = matrix
     for i in range(start, stop):
         for j in range(first[i], i + 1):
-            begin = np.int64(max(first[i], first[j]))
+            begin = max(np.int64(first[i]), np.int64(first[j]))
             known = _dot(values, offset[i] + begin, values, offset[j] + begin, j - begin)
             rest = values[offset[i] + j] - known
             if j == i and not rest > 0:
@@ -48,12 +48,12 @@ def factor(matrix: Matrix, start: int, stop: int) -> bool:
 
 
 @inner
-def factor_square(values: Floats, size: int, arguments: Ints) -> bool:
+def factor_square(matrix: Matrix, size: int, arguments: Ints) -> bool:
     """`factor` by LAPACK, for a first block stored in full. `arguments` is room for three int32."""
     # Fortran's upper triangle is C's lower one.
     arguments[0], arguments[1] = _UPPER, size
     size_address, status_address = arguments[1:].ctypes, arguments[2:].ctypes
-    _dpotrf(arguments.ctypes, size_address, values.ctypes, size_address, status_address)
+    _dpotrf(arguments.ctypes, size_address, matrix.values.ctypes, size_address, status_address)
     succeeded: bool = arguments[2] == 0
     return succeeded
 

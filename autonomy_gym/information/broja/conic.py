@@ -21,13 +21,14 @@ def candidates(problem: Problem) -> Iterator[tuple[Floats, Floats]]:
     # The solver's tolerances are absolute, so it works on masses of about 1.
     unit = problem.mass.mean()
     q, fixed = cp.Variable(len(problem.row)), problem.fixed_mass / unit
-    totals = _sums(problem.cell, n_cells) @ q + fixed
+    totals = cp.Variable(n_cells)
     loss = cp.sum(cp.rel_entr(q, totals[problem.cell]))
     if (has_fixed := fixed > 0).any():
         loss += cp.sum(cp.rel_entr(fixed[has_fixed], totals[has_fixed]))
     lines = _sums(problem.row, n_lines) + _sums(problem.column, n_lines)
     marginals = lines @ q == problem.mass / unit
-    program = cp.Problem(cp.Minimize(loss), [marginals])
+    cells = totals == _sums(problem.cell, n_cells) @ q + fixed
+    program = cp.Problem(cp.Minimize(loss), [marginals, cells])
 
     for fraction in STEP_FRACTIONS:
         try:

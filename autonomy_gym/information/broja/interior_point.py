@@ -13,12 +13,14 @@ most mass that a cell can hold and sum to 1, so μ is the duality gap on the pat
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from math import exp
 from typing import NamedTuple
 
 import numpy as np
 
 from autonomy_gym._jit import inner, subroutine
+from autonomy_gym._threads import one_thread
 from autonomy_gym._types import Floats
 from autonomy_gym.information.broja import newton
 from autonomy_gym.information.broja.newton import Envelope, System
@@ -33,6 +35,8 @@ STARTING_SWEEPS = 3
 # Python can react to Ctrl-C only between calls of a kernel.
 OPERATIONS_PER_CALL = 1e10
 MAX_STEPS = 60
+# LAPACK factors smaller matrices on one thread without being told.
+THREADED_ROWS = 64
 
 
 class Pace(NamedTuple):
@@ -56,16 +60,18 @@ class Point(NamedTuple):
 def candidates(problem: Problem, envelope: Envelope, pace: Pace) -> Iterator[tuple[Floats, Floats]]:
     """Yield ever better masses by variable and scales by line, once they are near the optimum."""
     n_lines, n_cells = len(problem.mass), len(problem.fixed_mass)
-    point = Point(np.ones(n_lines), np.ones(n_cells), np.ones(n_cells))
+    point = Point(np.empty(n_lines), np.empty(n_cells), np.empty(n_cells))
     step = Point(np.zeros(n_lines), np.zeros(n_cells), np.zeros(n_cells))
-    system = newton.allocate(problem, envelope)
-    weight = problem.capacity / problem.capacity.sum()
-    _start(problem, weight, point, system)
+    system, weight = newton.allocate(problem, envelope), np.empty(n_cells)
 
     steps_per_call = int(min(1 + OPERATIONS_PER_CALL / envelope.operations, MAX_STEPS))
+    may_start_threads = envelope.is_square and problem.column_starts[0] >= THREADED_ROWS
     n_steps = 0
     while n_steps < MAX_STEPS:
-        n_taken, gap = _advance(problem, weight, point, step, system, *pace, steps_per_call)
+        with one_thread() if may_start_threads else nullcontext():
+            n_taken, gap = _advance(
+                problem, weight, point, step, system, *pace, steps_per_call, n_steps == 0
+            )
         if gap < WORTH_CERTIFYING:
             yield system.flow, point.scale
         if n_taken == 0:
@@ -73,23 +79,19 @@ def candidates(problem: Problem, envelope: Envelope, pace: Pace) -> Iterator[tup
         n_steps += n_taken
 
 
-@subroutine
-def _start(problem: Problem, weight: Floats, point: Point, system: System) -> None:
-    """Alternate between scaling the lines and resetting the totals, with a falling barrier."""
-    fixed, (_, total, slack) = problem.fixed_mass, point
-    barrier = 0.0
+@inner
+def _start(problem: Problem, weight: Floats, point: Point) -> float:
+    """Set the weights and a first point, and return the mass of the free targets."""
+    free_mass = capacity = 0.0
     for i in range(len(problem.mass)):
-        barrier += problem.mass[i] / 2
-    for c in range(len(total)):
-        total[c] = fixed[c] + barrier * weight[c]
-    for sweep in range(STARTING_SWEEPS + 1):
-        _settle(problem, point, system, np.bool_(True))
-        if sweep == STARTING_SWEEPS:
-            break
-        barrier *= 0.3
-        for c in range(len(total)):
-            total[c] = total[c] * system.filled[c] + fixed[c] + barrier * weight[c]
-            slack[c] = (fixed[c] + barrier * weight[c]) / total[c]
+        point.scale[i] = 1.0
+        free_mass += problem.mass[i] / 2
+    for c in range(len(weight)):
+        capacity += problem.capacity[c]
+    for c in range(len(weight)):
+        weight[c] = problem.capacity[c] / capacity
+        point.total[c], point.slack[c] = problem.fixed_mass[c] + free_mass * weight[c], 1.0
+    return free_mass
 
 
 @inner
@@ -125,19 +127,32 @@ def _advance(
     log_growth: float,
     to_boundary: float,
     max_steps: int,
+    is_fresh: bool,
 ) -> tuple[int, float]:
     """Step until the gap is small. Return the number of steps, 0 on a breakdown, and the gap."""
     fixed, (scale, total, slack) = problem.fixed_mass, point
-    gap = _gap(fixed, point, step, 0.0)
-    n_steps = 0
-    while n_steps < max_steps and newton.factor(problem, system):
+    if is_fresh:
+        # Alternate between scaling the lines and resetting the totals, with a falling barrier.
+        barrier = _start(problem, weight, point)
+        for sweep in range(STARTING_SWEEPS + 1):
+            for c in range(len(total) if sweep else 0):
+                held = fixed[c] + barrier * weight[c]
+                total[c] = total[c] * system.filled[c] + held
+                slack[c] = held / total[c]
+            _settle(problem, point, system, is_fresh)
+            barrier *= 0.3
+
+    gap, n_steps = _gap(fixed, point, step, 0.0), 0
+    while n_steps < max_steps:
+        if not newton.factor(problem, system):
+            break
         barrier = length = 0.0
         for is_corrector in range(2):
             shrinkage, growth = _find_step(
                 problem, weight, point, step, system, barrier, second_order=length
             )
             reach = to_boundary if is_corrector else 1.0
-            length = 1 / max(1.0, shrinkage / reach, growth / log_growth)
+            length = 1 / max(1.0, max(shrinkage / reach, growth / log_growth))
             if not is_corrector:
                 progress = min(1.0, _gap(fixed, point, step, length) / gap)
                 barrier = max(gap * progress * progress * progress, FINAL_GAP)
@@ -203,5 +218,5 @@ def _find_step(
         d_slack[cell[v]] -= share[v] * rise
         growth = max(growth, rise)
     for c in range(len(total)):
-        shrinkage = max(shrinkage, -d_total[c] / total[c], -d_slack[c] / slack[c])
+        shrinkage = max(shrinkage, -min(d_total[c] / total[c], d_slack[c] / slack[c]))
     return shrinkage, growth

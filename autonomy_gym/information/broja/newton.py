@@ -11,11 +11,12 @@ the products of the vectors 1_column and g_c under the block's inverse are tabul
 the complement takes two multiplications.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from autonomy_gym._jit import inner, subroutine
+from autonomy_gym._jit import inner, kernel, subroutine
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.information.broja import cholesky
 from autonomy_gym.information.broja.cholesky import Matrix
@@ -113,94 +114,102 @@ def allocate(problem: Problem, envelope: Envelope) -> System:
     )
 
 
-@inner
+@partial(kernel, inline="always")
 def factor(problem: Problem, system: System) -> bool:
     """Factor H, with the least damping that works. Return whether any did."""
-    damping, n_rows = DAMPING, problem.column_starts[0]
-    while damping < 1e-3:
+    factors, n_rows, damping = system.factors, problem.column_starts[0], DAMPING
+    is_factored = False
+    while not is_factored and damping < 1e-3:
         _assemble(problem, system, damping)
         damping *= 30
-        if not cholesky.factor(system.factors, n_rows, len(problem.mass)):
-            continue
-        for y in range(len(problem.cell_starts) - 1):
-            _eliminate(problem, system, y)
-        if system.is_square:
-            if cholesky.factor_square(system.factors.values, n_rows, system.lapack_arguments):
-                return True
-        elif cholesky.factor(system.factors, np.int64(0), n_rows):
-            return True
-    return False
+        if cholesky.factor(factors, n_rows, len(problem.mass)):
+            _eliminate(problem, system)
+            if system.is_square:
+                is_factored = cholesky.factor_square(factors, n_rows, system.lapack_arguments)
+            else:
+                is_factored = cholesky.factor(factors, np.int64(0), n_rows)
+    return is_factored
 
 
 @inner
 def _assemble(problem: Problem, system: System, damping: float) -> None:
     """Write the blocks of H among the rows and among the columns."""
-    row, column, (values, offset, _) = problem.row, problem.column, system.factors
+    row, column, cell, share = problem.row, problem.column, problem.cell, system.share
+    values, offset, _ = system.factors
     for k in range(len(values)):
         values[k] = 0.0
     cell_start = 0
     for v in range(len(row)):
         i, j, pull = row[v], column[v], system.pull[v]
-        diagonal = system.flow[v] + pull * system.share[v]
+        diagonal = system.flow[v] + pull * share[v]
         # Raising all rows of a target and lowering its columns changes nothing, so H is singular.
         # Any addition to one row's diagonal picks the solution that leaves this row alone.
         values[offset[i] + i] += diagonal * (1 + damping + problem.is_anchor[i])
         values[offset[j] + j] += diagonal * (1 + damping)
-        if problem.cell[v] != problem.cell[cell_start]:
+        if cell[v] != cell[cell_start]:
             cell_start = v
         for w in range(cell_start, v):
-            values[offset[i] + row[w]] += pull * system.share[w]
-            values[offset[max(j, column[w])] + min(j, column[w])] += pull * system.share[w]
+            k, coupling = column[w], pull * share[w]
+            values[offset[i] + row[w]] += coupling
+            values[offset[j] + k if k < j else offset[k] + j] += coupling
 
 
 @inner
-def _eliminate(problem: Problem, system: System, y: int) -> None:
-    """Subtract from the rows' block what passes through the columns of one y."""
-    row, column, cell, flow, pull = (
-        problem.row,
-        problem.column,
-        problem.cell,
-        system.flow,
-        system.pull,
-    )
+def _eliminate(problem: Problem, system: System) -> None:
+    """Subtract from the rows' block what passes through the columns of each y."""
+    row, column, cell = problem.row, problem.column, problem.cell
+    flow, pull, by_line, by_cell = system.flow, system.pull, system.by_line, system.by_cell
     (values, offset, _), scratch = system.factors, system.scratch
-    first_column, first_cell = problem.column_starts[y], problem.cell_starts[y]
-    n_columns = problem.column_starts[y + 1] - first_column
-    width = n_columns + problem.cell_starts[y + 1] - first_cell
-    begin, end = problem.variable_starts[y], problem.variable_starts[y + 1]
+    for y in range(len(problem.cell_starts) - 1):
+        first_column, first_cell = problem.column_starts[y], problem.cell_starts[y]
+        n_columns = problem.column_starts[y + 1] - first_column
+        width = n_columns + problem.cell_starts[y + 1] - first_cell
+        begin, end = problem.variable_starts[y], problem.variable_starts[y + 1]
 
-    # Whitening by the factor, and not multiplying by an inverse, keeps the stiff cells accurate.
-    for k in range(width * (n_columns + width)):
-        scratch[k] = 0.0
-    for v in range(begin, end):
-        at = (column[v] - first_column) * width + n_columns + cell[v] - first_cell
-        scratch[at] = system.share[v]
-    products = n_columns * width
+        for k in range(width * (n_columns + width)):
+            scratch[k] = 0.0
+        for v in range(begin, end):
+            at = (column[v] - first_column) * width + n_columns + cell[v] - first_cell
+            scratch[at] = system.share[v]
+        _tabulate_products(values, offset, first_column, n_columns, width, scratch)
+
+        for v in range(begin, end):
+            of_column = (n_columns + column[v] - first_column) * width
+            of_cell = (2 * n_columns + cell[v] - first_cell) * width
+            q, p = flow[v], pull[v]
+            _combine(by_line, first_column, q, p, scratch, of_column, of_cell, n_columns)
+            of_column, of_cell = of_column + n_columns, of_cell + n_columns
+            _combine(
+                by_cell, first_cell, q, p, scratch, of_column, of_cell, cell[v] + 1 - first_cell
+            )
+            entries = offset[row[v]]
+            for w in range(np.uint64(begin), np.uint64(v + 1)):
+                coupling = flow[w] * by_line[column[w]] + pull[w] * by_cell[cell[w]]
+                values[entries + row[w]] -= coupling
+
+
+@inner
+def _tabulate_products(
+    values: Floats, offset: Ints, first_column: int, n_columns: int, width: int, table: Floats
+) -> None:
+    """Tabulate the products of one y's vectors 1_column and g_c under its block's inverse.
+
+    `table` has rows of `width`. The first `n_columns` rows hold the vectors g_c side by side, after
+    room for the vectors 1_column. The products go in the rows below. Whitening the vectors by the
+    factor, and not multiplying them by an inverse, keeps the stiff cells accurate.
+    """
     for j in range(n_columns):
-        vector, entries = j * width, offset[first_column + j] + first_column
-        scratch[vector + j] = 1.0
+        here, entries = j * width, offset[first_column + j] + first_column
+        table[here + j] = 1.0
         for k in range(j):
-            cholesky.add_multiple(scratch, vector, -values[entries + k], scratch, k * width, width)
+            cholesky.add_multiple(table, here, -values[entries + k], table, k * width, width)
         inverse = 1 / values[entries + j]
-        for k in range(vector, vector + width):
-            scratch[np.uint64(k)] *= inverse
         for k in range(width):
-            if scratch[vector + k] != 0:
-                at = products + k * width
-                cholesky.add_multiple(scratch, at, scratch[vector + k], scratch, vector, width)
-
-    by_line, by_cell = system.by_line, system.by_cell
-    for v in range(begin, end):
-        of_column = products + (column[v] - first_column) * width
-        of_cell = products + (n_columns + cell[v] - first_cell) * width
-        _combine(by_line, first_column, flow[v], pull[v], scratch, of_column, of_cell, n_columns)
-        n_cells = cell[v] + 1 - first_cell
-        of_column, of_cell = of_column + n_columns, of_cell + n_columns
-        _combine(by_cell, first_cell, flow[v], pull[v], scratch, of_column, of_cell, n_cells)
-        entries = offset[row[v]]
-        for w in range(np.uint64(begin), np.uint64(v + 1)):
-            coupling = flow[w] * by_line[column[w]] + pull[w] * by_cell[cell[w]]
-            values[np.uint64(entries + row[w])] -= coupling
+            table[np.uint64(here + k)] *= inverse
+        for k in range(width):
+            weight = table[here + k]
+            if weight != 0:
+                cholesky.add_multiple(table, (n_columns + k) * width, weight, table, here, width)
 
 
 @inner

@@ -9,24 +9,14 @@ alone are merged, since the optimum depends on a symbol only through p(t | symbo
 then has a single row or a single column has no freedom, and only adds fixed mass to cells.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from autonomy_gym._jit import subroutine
+from autonomy_gym._jit import kernel
 from autonomy_gym._types import Bools, Floats, Ints
 from autonomy_gym.information.joint import number_pairs
-
-
-class Margin(NamedTuple):
-    """The marginal table of the target and one source, with a line for each of its entries."""
-
-    symbol_of_triple: Ints
-    n_symbols: int
-    target: Ints
-    symbol: Ints
-    mass: Floats
-    lines_per_target: Ints
 
 
 class Problem(NamedTuple):
@@ -39,7 +29,7 @@ class Problem(NamedTuple):
     # By line. The anchor of a target is its heaviest row.
     mass: Floats
     target: Ints
-    is_anchor: Bools
+    is_anchor: Floats
     # By variable.
     row: Ints
     column: Ints
@@ -48,137 +38,161 @@ class Problem(NamedTuple):
     fixed_mass: Floats
     capacity: Floats
     # By y, and then the end. The first column's index is the number of rows.
-    variable_starts: Ints
     cell_starts: Ints
+    variable_starts: Ints
     column_starts: Ints
 
 
-def margin(target: Ints, source: Ints, masses: Floats) -> Margin:
+class Margin(NamedTuple):
+    """The marginal table of the target and one source, with a line for each of its entries."""
+
+    symbol_of_triple: Ints
+    target: Ints
+    symbol: Ints
+    mass: Floats
+    lines_per_target: Ints
+
+
+def margin(target: Ints, n_targets: int, source: Ints, p: Floats) -> Margin:
     """Sum out the other source. Symbols and lines are numbered in order of appearance."""
-    symbols, n_symbols = number_pairs(source, source)
-    _merge_pure_symbols(target, symbols, np.zeros(n_symbols, np.int64))
-    symbols, n_symbols = number_pairs(symbols, symbols)
-    lines, n_lines = number_pairs(target, symbols)
-    line_target, line_symbol = np.empty(n_lines, np.int64), np.empty(n_lines, np.int64)
-    line_target[lines], line_symbol[lines] = target, symbols
-    mass, per_target = np.bincount(lines, masses), np.bincount(line_target)
-    return Margin(symbols, n_symbols, line_target, line_symbol, mass, per_target)
+    return Margin(*_margin(target, n_targets, source, p))
 
 
 def lay_out(rows: Margin, columns: Margin, is_free: Bools, fixed_masses: Floats) -> Problem:
     """The problem for the targets that are free. `fixed_masses` is 0 on the triples of those."""
-    n_y = columns.n_symbols
-    row_order, _ = _group(rows.symbol, rows.n_symbols, is_free[rows.target])
-    column_order, column_starts = _group(columns.symbol, n_y, is_free[columns.target])
-    n_rows = len(row_order)
-    mass = np.concatenate((rows.mass[row_order], columns.mass[column_order]))
-    target = np.concatenate((rows.target[row_order], columns.target[column_order]))
-
-    column_sizes = rows.lines_per_target[target[n_rows:]]
-    variable_starts = np.concatenate(((0,), column_sizes.cumsum()))[column_starts]
-    n_variables = variable_starts[-1]
-    problem = Problem(
-        mass,
-        target,
-        np.zeros(len(mass), np.bool_),
-        *np.empty((3, n_variables), np.uint32),
-        *np.zeros((2, n_variables)),
-        variable_starts,
-        np.zeros(n_y + 1, np.int64),
-        column_starts + n_rows,
-    )
-    columns_by_target = _group(target[n_rows:], len(is_free), column_sizes > 0)
-    _cross(problem, columns.symbol[column_order], *columns_by_target, variable_starts.copy())
-    _mark_anchors(mass[:n_rows], target, problem.is_anchor, np.zeros(len(is_free), np.int64))
-    n_cells = _find_cells(
-        problem,
-        rows.symbol[row_order],
-        rows.symbol_of_triple,
-        fixed_masses,
-        *_group(columns.symbol_of_triple, n_y, fixed_masses > 0),
-        np.zeros(rows.n_symbols),
-    )
-    return problem._replace(
-        fixed_mass=problem.fixed_mass[:n_cells], capacity=problem.capacity[:n_cells]
-    )
+    mass, target, symbol, is_anchor, n_rows = _sort_lines(*rows[1:4], *columns[1:4], is_free)
+    row, column, *by_y = _cross(target, symbol, n_rows, rows.lines_per_target)
+    triples = rows.symbol_of_triple, columns.symbol_of_triple, fixed_masses
+    cells = _find_cells(mass, symbol, row, column, *triples)
+    return Problem(mass, target, is_anchor, row, column, *cells, *by_y)
 
 
-@subroutine
-def _merge_pure_symbols(target: Ints, symbols: Ints, merged: Ints) -> None:
-    """Give each symbol that has one target a negative label that names this target."""
-    for i in range(len(symbols)):
-        symbol, label = symbols[i], -1 - target[i]
-        merged[symbol] = label if merged[symbol] == 0 or merged[symbol] == label else symbol + 1
-    for i in range(len(symbols)):
+@kernel
+def _margin(
+    target: Ints, n_targets: int, source: Ints, p: Floats
+) -> tuple[Ints, Ints, Ints, Floats, Ints]:
+    symbols, n_symbols = number_pairs(source, source)
+    # A symbol that has one target gets a negative label that names this target.
+    merged = np.zeros(n_symbols, np.int64)
+    for i in range(len(p)):
+        s, pure = symbols[i], -1 - target[i]
+        merged[s] = pure if merged[s] == 0 or merged[s] == pure else s + 1
+    merged = number_pairs(merged, merged)[0]
+    for i in range(len(p)):
         symbols[i] = merged[symbols[i]]
 
-
-def _group(keys: Ints, n_keys: int, is_kept: Bools) -> tuple[Ints, Ints]:
-    """Sort the kept items by key. Return their order, and where each key starts and all end."""
-    order, starts = np.empty(len(keys), np.int64), np.zeros(n_keys + 2, np.int64)
-    _counting_sort(keys, is_kept, order, starts)
-    return order[: starts[-1]], starts[:-1]
-
-
-@subroutine
-def _counting_sort(keys: Ints, is_kept: Bools, order: Ints, starts: Ints) -> None:
-    for i in range(len(keys)):
-        starts[keys[i] + 2] += is_kept[i]
-    for key in range(2, len(starts)):
-        starts[key] += starts[key - 1]
-    for i in range(len(keys)):
-        if is_kept[i]:
-            order[starts[keys[i] + 1]] = i
-            starts[keys[i] + 1] += 1
+    lines, n_lines = number_pairs(target, symbols)
+    line_target, line_symbol = np.zeros(n_lines, np.int64), np.zeros(n_lines, np.int64)
+    mass, lines_per_target = np.zeros(n_lines, np.float64), np.zeros(n_targets, np.int64)
+    for i in range(len(p)):
+        line_target[lines[i]], line_symbol[lines[i]] = target[i], symbols[i]
+        mass[lines[i]] += p[i]
+    for line in range(n_lines):
+        lines_per_target[line_target[line]] += 1
+    return symbols, line_target, line_symbol, mass, lines_per_target
 
 
-@subroutine
-def _cross(
-    problem: Problem, column_y: Ints, by_target: Ints, target_starts: Ints, next_of_y: Ints
-) -> None:
-    """Fill in each variable's row and column."""
-    n_rows = problem.column_starts[0]
-    for i in range(n_rows):
-        target = problem.target[i]
-        for k in range(target_starts[target], target_starts[target + 1]):
-            j = by_target[k]
-            v = next_of_y[column_y[j]]
-            next_of_y[column_y[j]] += 1
-            problem.row[v], problem.column[v] = i, n_rows + j
-
-
-@subroutine
-def _mark_anchors(row_mass: Floats, target: Ints, is_anchor: Bools, heaviest: Ints) -> None:
-    for i in range(len(row_mass)):
-        so_far = heaviest[target[i]] - 1
-        if so_far < 0 or row_mass[i] > row_mass[so_far]:
-            heaviest[target[i]] = i + 1
-    for i in range(len(row_mass)):
-        is_anchor[i] = heaviest[target[i]] == i + 1
-
-
-@subroutine
-def _find_cells(
-    problem: Problem,
+@kernel
+def _sort_lines(
+    row_target: Ints,
     row_x: Ints,
+    row_mass: Floats,
+    column_target: Ints,
+    column_y: Ints,
+    column_mass: Floats,
+    is_free: Bools,
+) -> tuple[Floats, Ints, Ints, Floats, int]:
+    """The mass, target and symbol of each line of a free target, the anchors, and the row count."""
+    room = len(row_x) + len(column_y)
+    mass, is_anchor = np.zeros(room, np.float64), np.zeros(room, np.float64)
+    target, symbol = np.zeros(room, np.int64), np.zeros(room, np.int64)
+    n = n_rows = 0
+    for is_column in range(2):
+        n_rows = n
+        symbols, targets = (column_y, column_target) if is_column else (row_x, row_target)
+        order = _group(symbols, len(symbols))[0]
+        for k in range(len(order)):
+            i = order[k]
+            if is_free[targets[i]]:
+                target[n], symbol[n] = targets[i], symbols[i]
+                mass[n] = column_mass[i] if is_column else row_mass[i]
+                n += 1
+
+    heaviest = np.zeros(len(is_free), np.int64)
+    for i in range(n_rows):
+        rival = heaviest[target[i]]
+        if target[rival] != target[i] or mass[rival] < mass[i]:
+            heaviest[target[i]] = i
+    for i in range(n_rows):
+        is_anchor[i] = heaviest[target[i]] == i
+    return mass[:n], target[:n], symbol[:n], is_anchor[:n], n_rows
+
+
+@kernel
+def _cross(
+    target: Ints, symbol: Ints, n_rows: int, rows_per_target: Ints
+) -> tuple[Ints, Ints, Ints, Ints]:
+    """Each variable's row and column, and each y's first variable and first column."""
+    n_y = symbol[-1] + 1
+    starts, column_starts = np.zeros(n_y + 2, np.int64), np.zeros(n_y + 1, np.int64)
+    column_starts[0] = n_rows
+    for j in range(n_rows, len(target)):
+        starts[symbol[j] + 2] += rows_per_target[target[j]]
+        column_starts[symbol[j] + 1] += 1
+    for y in range(n_y):
+        starts[y + 2] += starts[y + 1]
+        column_starts[y + 1] += column_starts[y]
+
+    row, column = np.zeros(starts[-1], np.uint32), np.zeros(starts[-1], np.uint32)
+    by_target, target_starts = _group(target[n_rows:], len(rows_per_target))
+    for i in range(n_rows):
+        for k in range(target_starts[target[i]], target_starts[target[i] + 1]):
+            j = n_rows + by_target[k]
+            v = starts[symbol[j] + 1]
+            starts[symbol[j] + 1] = v + 1
+            row[v], column[v] = i, j
+    return row, column, starts[:-1], column_starts
+
+
+@kernel
+def _find_cells(
+    mass: Floats,
+    symbol: Ints,
+    row: Ints,
+    column: Ints,
     triple_x: Ints,
+    triple_y: Ints,
     fixed_masses: Floats,
-    fixed_by_y: Ints,
-    y_starts: Ints,
-    fixed_at_x: Floats,
-) -> int:
-    """Fill in all that concerns the cells, and count them."""
-    mass, row, c = problem.mass, problem.row, -1
-    for y in range(len(y_starts) - 1):
-        for k in range(y_starts[y], y_starts[y + 1]):
-            fixed_at_x[triple_x[fixed_by_y[k]]] += fixed_masses[fixed_by_y[k]]
-        x = -1
-        for v in range(problem.variable_starts[y], problem.variable_starts[y + 1]):
-            c += row_x[row[v]] != x
-            x = row_x[row[v]]
-            problem.cell[v], problem.fixed_mass[c] = c, fixed_at_x[x]
-            problem.capacity[c] += min(mass[row[v]], mass[problem.column[v]])
-        for k in range(y_starts[y], y_starts[y + 1]):
-            fixed_at_x[triple_x[fixed_by_y[k]]] = 0.0
-        problem.cell_starts[y + 1] = c + 1
-    return c + 1
+) -> tuple[Ints, Floats, Floats, Ints]:
+    """Each variable's cell, each cell's fixed mass and capacity, and each y's first cell."""
+    n = len(row)
+    x, y = np.zeros(n + len(triple_x), np.int64), np.zeros(n + len(triple_x), np.int64)
+    for v in range(len(x)):
+        x[v] = symbol[row[v]] if v < n else triple_x[v - n]
+        y[v] = symbol[column[v]] if v < n else triple_y[v - n]
+    place, n_places = number_pairs(x, y)
+
+    cell, cell_starts = np.zeros(n, np.uint32), np.zeros(symbol[-1] + 2, np.int64)
+    fixed_mass, capacity = np.zeros(n_places, np.float64), np.zeros(n_places, np.float64)
+    for v in range(n):
+        cell[v], cell_starts[y[v] + 1] = place[v], place[v] + 1
+        capacity[place[v]] += min(mass[row[v]], mass[column[v]])
+    for k in range(1, len(cell_starts)):
+        cell_starts[k] = max(cell_starts[k], cell_starts[k - 1])
+    for i in range(len(fixed_masses)):
+        fixed_mass[place[n + i]] += fixed_masses[i]
+    return cell, fixed_mass[: cell_starts[-1]], capacity[: cell_starts[-1]], cell_starts
+
+
+@partial(kernel, no_cpython_wrapper=True)
+def _group(keys: Ints, n_keys: int) -> tuple[Ints, Ints]:
+    """A counting sort. Return the order of the items, and where each key starts and all end."""
+    order, starts = np.zeros(len(keys), np.int64), np.zeros(n_keys + 2, np.int64)
+    for i in range(len(keys)):
+        starts[keys[i] + 2] += 1
+    for key in range(n_keys):
+        starts[key + 2] += starts[key + 1]
+    for i in range(len(keys)):
+        order[starts[keys[i] + 1]] = i
+        starts[keys[i] + 1] += 1
+    return order, starts

@@ -5,6 +5,7 @@ from math import inf
 
 import numpy as np
 
+from autonomy_gym._jit import subroutine
 from autonomy_gym._types import Bools, Floats, Ints
 from autonomy_gym.information.broja import certificate, interior_point
 from autonomy_gym.information.broja.newton import Envelope, find_envelope
@@ -30,22 +31,41 @@ def entropy_bounds(table: JointTable) -> tuple[float, float]:
     """A lower and an upper bound in bits, at most `MAX_GAP` apart."""
     target, x, y, masses = table
     p = masses / masses.sum()
-    if p.min() < NEGLIGIBLE_MASS / len(p):
+    if p[p.argmin()] < NEGLIGIBLE_MASS / len(p):
         is_kept = p >= NEGLIGIBLE_MASS / len(p)
         target, x, y, p = target[is_kept], x[is_kept], y[is_kept], p[is_kept]
-    target = number_pairs(target, target)[0]
-    rows, columns = margin(target, x, p), margin(target, y, p)
-    is_free = np.minimum(rows.lines_per_target, columns.lines_per_target) > 1
-    fixed_masses = np.where(is_free[target], 0.0, p)
-    fixed = conditional_entropy(
-        target, rows.symbol_of_triple, columns.symbol_of_triple, fixed_masses
+    target, n_targets = number_pairs(target, target)
+    rows, columns = margin(target, n_targets, x, p), margin(target, n_targets, y, p)
+    is_free, fixed_masses = np.empty(n_targets, np.bool_), np.empty(len(p))
+    n_variables, surplus_rows = _find_freedom(
+        rows.lines_per_target, columns.lines_per_target, target, p, is_free, fixed_masses
     )
+    if surplus_rows > 0:
+        rows, columns = columns, rows
+    cells = number_pairs(rows.symbol_of_triple, columns.symbol_of_triple)[0]
+    fixed = conditional_entropy(target, cells, fixed_masses)
 
     lower = upper = 0.0
-    if n_variables := (rows.lines_per_target * columns.lines_per_target) @ is_free:
+    if n_variables:
         _check_size("has {} free variables", n_variables, MAX_VARIABLES)
         lower, upper = _maximize(*_plan(rows, columns, is_free, fixed_masses))
     return fixed + lower - ALLOWANCE, fixed + upper + ALLOWANCE
+
+
+@subroutine
+def _find_freedom(
+    n_rows: Ints, n_columns: Ints, target: Ints, p: Floats, is_free: Bools, fixed_masses: Floats
+) -> tuple[int, int]:
+    """Fill in the last two. Count the free targets' variables, and their rows less columns."""
+    n_variables = surplus_rows = 0
+    for t in range(len(is_free)):
+        is_free[t] = n_rows[t] > 1 and n_columns[t] > 1
+        if is_free[t]:
+            n_variables += n_rows[t] * n_columns[t]
+            surplus_rows += n_rows[t] - n_columns[t]
+    for i in range(len(p)):
+        fixed_masses[i] = 0.0 if is_free[target[i]] else p[i]
+    return n_variables, surplus_rows
 
 
 def _plan(
@@ -57,8 +77,6 @@ def _plan(
         problem = lay_out(rows, columns, is_free, fixed_masses)
         return problem, find_envelope(problem)
 
-    if (rows.lines_per_target - columns.lines_per_target) @ is_free > 0:
-        rows, columns = columns, rows
     problem, envelope = plan_for(rows, columns)
     if envelope.operations > min(WORTH_REORDERING, 3e4 * len(problem.row)):
         rows, columns = _bring_neighbors_together(rows, columns, is_free)
@@ -79,8 +97,8 @@ def _bring_neighbors_together(
     from scipy import sparse
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    first_x, first_y = len(is_free), len(is_free) + rows.n_symbols
-    n_nodes = first_y + columns.n_symbols
+    first_x, first_y = len(is_free), len(is_free) + rows.symbol.max() + 1
+    n_nodes = first_y + columns.symbol.max() + 1
     target = np.concatenate((rows.target, columns.target))
     symbol = np.concatenate((first_x + rows.symbol, first_y + columns.symbol))
     edges = target[is_free[target]], symbol[is_free[target]]

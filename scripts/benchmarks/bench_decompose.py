@@ -1,0 +1,70 @@
+"""`decompose` beside a sparse cvxpy + Clarabel model, both given the same `coo_array`."""
+
+import statistics
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+import autonomy_gym as ag
+from autonomy_gym.information.joint import JointTable, as_table
+from scripts import tables
+from scripts.benchmarks.harness import Row, best_time, peak_bytes
+from scripts.cvxpy_peer import unique_1
+from scripts.lstm_tables import binned, clustered, rollouts
+
+PEER = "cvxpy + Clarabel"
+
+
+def usual_tables() -> Iterator[tuple[str, JointTable]]:
+    for hide_prob in (0.0, 0.5, 0.9):
+        for n_samples in (600, 6000):
+            episodes = rollouts(hide_prob, n_samples)
+            yield f"LSTM, hide_prob {hide_prob}, bins, {n_samples:,} samples", binned(*episodes)
+    for n_clusters in (16, 32, 64):
+        yield f"LSTM, {n_clusters} clusters", clustered(*episodes, n_clusters)
+    rng = np.random.default_rng(0)
+    for size in (2, 4, 8, 16, 24):
+        yield f"dense {size}×{size}×{size}", as_table(tables.dense(rng, (size,) * 3))
+    yield "noisy 16×16×16", tables.noisy(rng, (16, 16, 16), 2000, noise=0.03)
+    yield "noisy 32×32×25", tables.noisy(rng, (32, 32, 25), 6000, noise=0.01)
+
+
+def larger_tables() -> Iterator[tuple[str, JointTable]]:
+    rng = np.random.default_rng(1)
+    episodes = rollouts(0.9, 60_000)
+    yield "LSTM, bins, 60,000 samples", binned(*episodes)
+    yield "LSTM, 256 clusters", clustered(*episodes, 256)
+    yield "noisy 32×32×64", tables.noisy(rng, (32, 32, 64), 3000, noise=0.0)
+    yield "noisy 8×8×2,000", tables.noisy(rng, (8, 8, 2000), 6000, noise=0.1)
+    yield "band of 2,000 symbols", tables.band(rng, 2000)
+
+
+def compare(case: str, table: JointTable) -> Row:
+    joint = sparse.coo_array((table.masses, table[:3]))
+    ours, answers = partial(ag.decompose, joint), []
+
+    def peer() -> None:
+        answers.append(unique_1(joint))
+
+    peer_seconds = best_time(peer, repeats=1, warm_up=False)
+    if is_quick := peer_seconds < 0.5:
+        peer_seconds = best_time(peer, repeats=10, warm_up=False)
+    seconds = best_time(ours, repeats=10 if is_quick else 2)
+    note = f"{joint.nnz:,} triples, differ by {abs(ours().unique_1 - answers[0]):.0e} bit"
+    return Row(case, seconds, PEER, peer_seconds, peak_bytes(ours), note)
+
+
+def run() -> Iterator[Row]:
+    unique_1(sparse.coo_array(np.ones((2, 2, 2))))  # cvxpy's first call loads its solvers.
+    rows = [compare(*case) for case in usual_tables()]
+    yield from rows
+    yield Row(
+        f"Geometric mean of the {len(rows)} above",
+        statistics.geometric_mean(row.seconds for row in rows),
+        PEER,
+        statistics.geometric_mean(row.baseline_seconds for row in rows),
+    )
+    for case in larger_tables():
+        yield compare(*case)
