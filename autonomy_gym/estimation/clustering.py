@@ -3,8 +3,10 @@
 1. If the memories form islands, and what varies within an island is noise, the islands are the
    agent's states.
 2. Otherwise the directions that are noise are removed, and islands are sought again.
-3. Otherwise the memory is a continuum, and gets `RESOLUTION` cells. That number is fixed, because a
-   continuum has no best one, and values at different resolutions can't be compared.
+3. Otherwise the memory has structure at every scale, and no resolution is the right one. It is then
+   measured at a fixed one, so that results can be compared: `RESOLUTION` cells, seen through a
+   slight blur. Without the blur, two memories that drift apart in training would turn from one
+   symbol into two at once, and the curve would jump. With it, their difference fades in.
 """
 
 from collections.abc import Iterator
@@ -19,25 +21,31 @@ from autonomy_gym.estimation.driven import Coordinates
 from autonomy_gym.estimation.env_symbols import env_symbols, predicted_env_symbols
 from autonomy_gym.estimation.environment import Environment
 from autonomy_gym.estimation.geometry import (
+    blurred,
     means,
     merge,
+    nearest,
     principal_components,
     small_cells,
     standardize,
     variance,
+    with_lone_columns,
 )
-from autonomy_gym.estimation.islands import SAME_STATE, find_islands
-from autonomy_gym.estimation.labels import count, label_rows
+from autonomy_gym.estimation.islands import find_islands
+from autonomy_gym.estimation.labels import count, label_rows, relabel
 from autonomy_gym.estimation.samples import Samples, Symbols
 
 RESOLUTION = 32
+# How many of those cells follow a continuous E, with own directions or without. If they were many,
+# each would be visited by few episodes, and would name them.
+DRIVEN_RESOLUTION = 8
+# As a share of the spread of all memories.
+BLUR = 0.05
+# Shares of the variance: one that may go unresolved, and one of noise that is worth removing.
+NEGLIGIBLE = 1e-4
+MUCH_NOISE = 0.03
 MAX_DIMENSIONS = 64
 N_SMALL_CELLS = 100
-# More islands than RESOLUTION count only if they are this far apart.
-WIDE_GAP = 0.2
-# The share of the variance that may go unresolved.
-TOLERANCE = 0.002
-MUCH_NOISE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +54,11 @@ class View:
 
     points: Floats
     cells: Ints
+
+    def cut(self, limit: int, blur: float, rng: np.random.Generator) -> Ints:
+        labels = merge(self.points, self.cells, limit, NEGLIGIBLE if blur else 0)
+        seen = blurred(self.points, blur * np.sqrt(variance(self.points)), rng)
+        return relabel(nearest(seen, means(self.points, labels)))
 
 
 def cluster(samples: Samples, n_clusters: int | None, rng: np.random.Generator) -> Symbols:
@@ -57,66 +70,64 @@ def cluster(samples: Samples, n_clusters: int | None, rng: np.random.Generator) 
         return env_symbols(np.zeros(len(points), dtype=int), env)
     if not samples.reactive:
         points = damp_noisy_units(points, samples.before, env.features)
-    points = principal_components(points, min(MAX_DIMENSIONS, len(samples) // 4), rng)
+    components = principal_components(points, min(MAX_DIMENSIONS, len(samples) // 4), rng)
+    points = with_lone_columns(components, points)
+    # Nothing in a function of E is noise.
     dynamics = (
         None if samples.reactive else Dynamics(points, samples.before, env.features, env.classes)
     )
 
-    limit, tolerance = (n_clusters, 0.0) if n_clusters else (RESOLUTION, TOLERANCE)
     views = []
-    for view in _views(points, limit, dynamics, rng):
+    for view in _views(points, n_clusters or RESOLUTION, dynamics, rng):
         views.append(view)
         states = _states(points, view.cells, dynamics)
         if states is not None and n_clusters in (None, count(states)):
             return env_symbols(states, env)
         if states is not None:
-            break
-    else:
-        coordinates = None if env.recurs or samples.reactive else Coordinates.of(view.points, env)
-        if coordinates is not None:
-            memory, predicted, surrogates = coordinates.cut(limit, rng)
-            symbols = predicted_env_symbols(memory, predicted, surrogates, env)
-            return replace(symbols, finer=coordinates.cut(2 * limit, rng)[0])
+            return _cut(views, n_clusters, env, rng)
 
-    candidates = [(merge(view.points, view.cells, limit, tolerance), view) for view in views]
-    memory, view = _most_predictable(candidates, env)
-    return replace(
-        env_symbols(memory, env), finer=merge(view.points, view.cells, 2 * limit, tolerance)
-    )
+    coordinates = None if env.recurs or samples.reactive else Coordinates.of(views[-1].points, env)
+    if coordinates is None:
+        return _cut(views, n_clusters, env, rng)
+    limit = n_clusters or (RESOLUTION if coordinates.n_own else DRIVEN_RESOLUTION)
+    symbols = predicted_env_symbols(*coordinates.cut(limit, rng), env)
+    return replace(symbols, finer=coordinates.cut(4 * limit, rng)[0])
 
 
 def _views(
     points: Floats, limit: int, dynamics: Dynamics | None, rng: np.random.Generator
 ) -> Iterator[View]:
     """The memories as they are, and then without their noise if they have much."""
-    n_cells = max(min(N_SMALL_CELLS, len(points) // 4), min(3 * limit, len(points) // 2))
+    n_cells = min(max(N_SMALL_CELLS, 3 * limit), max(len(points) // 4, min(limit, len(points))))
     cells = small_cells(points, n_cells, rng)
     yield View(points, cells)
     if dynamics is not None:
         denoised = dynamics.dependent_part(points, cells)
-        if TOLERANCE < variance(denoised) / variance(points) < 1 - MUCH_NOISE:
+        if NEGLIGIBLE < variance(denoised) / variance(points) < 1 - MUCH_NOISE:
             yield View(denoised, small_cells(denoised, n_cells, rng))
 
 
 def _states(points: Floats, cells: Ints, dynamics: Dynamics | None) -> Ints | None:
     """The islands, if nothing within them matters."""
-    negligible = TOLERANCE * variance(points)
-    for islands in find_islands(points, cells, SAME_STATE):
-        n_islands = count(islands)
-        if (
-            n_islands > RESOLUTION
-            and count(next(find_islands(points, islands, WIDE_GAP))) < 0.9 * n_islands
-        ):
-            return None
+    negligible = NEGLIGIBLE * variance(points)
+    for islands in find_islands(points, cells):
         within = points - means(points, islands)[islands]
         if dynamics is not None and variance(within) >= negligible:
-            within = dynamics.dependent_part(within, islands if n_islands > 1 else cells)
+            within = dynamics.dependent_part(within, islands if count(islands) > 1 else cells)
         if variance(within) < negligible:
             return islands
     return None
 
 
-def _most_predictable(candidates: list[tuple[Ints, View]], env: Environment) -> tuple[Ints, View]:
-    if len(candidates) == 1:
-        return candidates[0]
-    return max(candidates, key=lambda pair: held_out_information(pair[0], env.classes, env.samples))
+def _cut(
+    views: list[View], n_clusters: int | None, env: Environment, rng: np.random.Generator
+) -> Symbols:
+    """Cells at a fixed resolution, of the view whose cells are the most predictable."""
+    limit = n_clusters or RESOLUTION
+    # Blurred, a reactive agent's memory would no longer be a function of E.
+    blur = 0 if n_clusters or env.samples.reactive else BLUR
+    cuts = [(view.cut(limit, blur, rng), view) for view in views]
+    if len(cuts) > 1:
+        cuts.sort(key=lambda cut: held_out_information(cut[0], env.classes, env.samples))
+    memory, view = cuts[-1]
+    return replace(env_symbols(memory, env), finer=view.cut(2 * limit, blur / 2, rng))

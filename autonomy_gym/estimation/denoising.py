@@ -19,17 +19,23 @@ from autonomy_gym.estimation.labels import combine, count
 DAMPING = 0.15
 
 
+def structure(values: Floats, before: Ints) -> Floats:
+    """How far each column is from white Gaussian noise, on the scale of a correlation."""
+    squares = values * values
+    variances = squares.mean(axis=0).clip(min=1e-12)
+    persistence = (
+        np.einsum("ij,ij->j", values[before], values[before + 1]) / len(before) / variances
+    )
+    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(values) / variances**2 - 3
+    evidence: Floats = np.maximum(np.abs(persistence), np.abs(kurtosis) / 6)
+    return evidence
+
+
 def damp_noisy_units(points: Floats, before: Ints, env_features: Floats) -> Floats:
-    """Turn down the units that look like white Gaussian noise, so they can't drown the others."""
-    n = len(before)
-    after = points[before + 1]
-    squares = points * points
-    variances = squares.mean(axis=0)
-    persistence = np.einsum("ij,ij->j", points[before], after) / n / variances
-    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(points) / variances**2 - 3
-    response = np.abs(env_features.T @ after).max(axis=0, initial=0) / n / np.sqrt(variances)
-    evidence = np.max([np.abs(persistence), np.abs(kurtosis) / 6, response], axis=0) * np.sqrt(n)
-    return points * np.where(evidence > 4.5, 1, DAMPING).astype(np.float32)
+    """Turn down the standardized units that look like noise, so they can't drown the others."""
+    response = np.abs(env_features.T @ points[before + 1]).max(axis=0, initial=0) / len(before)
+    sigmas = np.maximum(structure(points, before), response) * np.sqrt(len(before))
+    return points * np.where(sigmas > 4.5, 1, DAMPING).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

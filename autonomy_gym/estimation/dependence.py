@@ -7,13 +7,13 @@ from autonomy_gym.estimation.labels import combine, count
 from autonomy_gym.estimation.samples import Samples
 
 N_SHUFFLES = 24
-# In standard deviations of the shuffled statistic.
-SIGNIFICANT = 3.5
 PSEUDOCOUNTS = np.array([[0.01], [0.3], [3.0], [30.0], [1000.0]])
 
 
-def depends_on(outcome: Ints, source: Ints, given: Ints, rng: np.random.Generator) -> bool:
-    """A permutation test of whether `source` tells more about `outcome` than `given` does."""
+def depends_on(
+    outcome: Ints, source: Ints, given: Ints, rng: np.random.Generator, *, sigmas: float = 3.5
+) -> bool:
+    """Whether `source` tells more about `outcome` than `given` does, by `sigmas` over shuffles."""
     order = np.argsort(given, kind="stable")
     outcome, given = outcome[order], given[order]
     context = combine(given, source[order])
@@ -27,7 +27,7 @@ def depends_on(outcome: Ints, source: Ints, given: Ints, rng: np.random.Generato
         for _ in range(N_SHUFFLES)
     ]
     # The added nat is less than one coincidence, which sparse shuffles may never happen to show.
-    return bool(concentration(outcome) > np.mean(shuffled) + SIGNIFICANT * np.std(shuffled) + 1)
+    return bool(concentration(outcome) > np.mean(shuffled) + sigmas * np.std(shuffled) + 1)
 
 
 def held_out_gain(outcome: Ints, contexts: list[Ints], group: Ints) -> Floats:

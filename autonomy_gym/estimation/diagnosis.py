@@ -35,7 +35,7 @@ def diagnose(
     return Diagnostics(
         n_samples=len(samples),
         n_agent_symbols=n_symbols,
-        n_env_symbols=count(combine(symbols.env, symbols.env)),
+        n_env_symbols=count(symbols.memory if samples.reactive else symbols.env),
         undersampled=bool(sampling),
         under_resolved=bool(resolution),
         gap=terms.gap,

@@ -16,22 +16,27 @@ import numpy as np
 from scipy.linalg import eigh
 
 from autonomy_gym._types import Floats, Ints
+from autonomy_gym.estimation.denoising import structure
 from autonomy_gym.estimation.environment import Environment
 from autonomy_gym.estimation.geometry import (
+    blurred,
     covariance,
     means,
     merge,
     nearest,
     small_cells,
-    variance,
 )
-from autonomy_gym.estimation.labels import relabel
+from autonomy_gym.estimation.labels import combine
 
-MAX_DRIVEN, MAX_OWN = 4, 8
+MAX_DRIVEN, MAX_OWN = 4, 3
 # Added to the variance of every direction, so that faint ones don't count. A unit's variance is 1.
-FAINT_DRIVEN, FAINT_OWN = 0.01, 0.2
-# The shares of a direction's variance that E may leave unexplained.
-MOST_FOR_DRIVEN, LEAST_FOR_OWN = 0.5, 0.3
+FAINT_DRIVEN, FAINT_OWN = 0.01, 0.5
+# The share of a direction's variance that E leaves unexplained: the most for a driven one, and
+# the range over which an own one gains its weight.
+MOST_FOR_DRIVEN = 0.5
+OWN_RAMP = (0.1, 0.33)
+STRUCTURE_RAMP = (0.15, 0.3)
+OWN_BLUR = 0.2
 # The shares of the variance that may lie within cells.
 DRIVEN_TOLERANCE, OWN_TOLERANCE = 0.002, 0.12
 N_SURROGATES = 2
@@ -65,23 +70,22 @@ class Coordinates:
     def cut(self, limit: int, rng: np.random.Generator) -> tuple[Ints, Ints, list[Ints]]:
         """Up to `limit` cells: of each memory, as each E predicts, and of the surrogates."""
         own, driven = slice(self.n_own), slice(self.n_own, None)
-        factors = []
-        if self.n_own and limit >= 4:
-            factors.append((own, self._cells(own, max(limit // 4, 2), OWN_TOLERANCE, rng)))
-            # Where the driven cells are many, each is visited by few episodes, and names them.
-            limit //= max(len(factors[0][1]), 4 if limit > 8 else 2)
-        factors.append((driven, self._cells(driven, limit, DRIVEN_TOLERANCE, rng)))
+        n_own_cells = round(np.sqrt(limit / 2)) if self.n_own else 1
+        factors = [(driven, self._centers(driven, limit // n_own_cells, DRIVEN_TOLERANCE, rng))]
+        if self.n_own:
+            factors.append((own, self._centers(own, n_own_cells, OWN_TOLERANCE, rng)))
 
-        def encode(rows: Floats) -> Ints:
-            labels = np.zeros(len(rows), dtype=int)
-            for columns, centers in factors:
-                labels = labels * len(centers) + nearest(rows[:, columns], centers)
-            return relabel(labels)
+        def encode(rows: Floats, blur: float = OWN_BLUR) -> Ints:
+            labels = [
+                nearest(blurred(rows[:, columns], blur * (columns is own), rng), centers)
+                for columns, centers in factors
+            ]
+            return combine(labels[0], labels[-1])
 
         surrogates = [self.prediction + rng.permutation(self.residual) for _ in range(N_SURROGATES)]
-        return encode(self.points), encode(self.prediction), [*map(encode, surrogates)]
+        return encode(self.points), encode(self.prediction, 0), [*map(encode, surrogates)]
 
-    def _cells(
+    def _centers(
         self, columns: slice, limit: int, tolerance: float, rng: np.random.Generator
     ) -> Floats:
         points = np.ascontiguousarray(self.points[:, columns])
@@ -96,12 +100,21 @@ def _driven_directions(target: Floats, residual: Floats) -> Floats:
 
 
 def _own_directions(target: Floats, residual: Floats, env: Environment) -> Floats:
-    faint = FAINT_OWN * np.eye(target.shape[1])
-    shares, axes = eigh(covariance(residual), covariance(target) + faint)
-    axes = axes[:, shares > LEAST_FOR_OWN][:, -MAX_OWN:]
-    # The model's misfit is a function of E too, so it vanishes between nearly equal states.
-    left, right = env.closest_pairs(max(len(target) // 30, 30))
-    differences = [(rows[left] - rows[right]) @ axes for rows in (target, residual)]
-    shares, turns = np.linalg.eigh(covariance(min(differences, key=variance)) / 2)
-    directions: Floats = (axes @ turns * shares)[:, shares > LEAST_FOR_OWN]
+    # Between nearly equal states any function of E vanishes, even one that the model fits badly.
+    left, right = env.closest_pairs(max(len(target) // 20, 30))
+    spread = covariance(target) + FAINT_OWN * np.eye(target.shape[1])
+    differences = [covariance(rows[left] - rows[right]) / 2 for rows in (target, residual)]
+    smaller = min(differences, key=lambda matrix: np.trace(np.linalg.solve(spread, matrix)))
+    axes = eigh(smaller, spread)[1][:, -MAX_OWN:]
+    shares = np.min([np.diag(axes.T @ matrix @ axes) for matrix in differences], axis=0)
+    # A direction fades in through the blur, so that a training curve doesn't jump when it appears.
+    weights = np.interp(shares, OWN_RAMP, [0, 1])
+    # White noise differs between episodes too. Its directions would only take cells from others.
+    along = residual @ axes
+    in_sequence = np.flatnonzero(np.diff(env.samples.before) == 1)
+    if len(in_sequence):
+        weights *= np.interp(
+            structure(along - along.mean(axis=0), in_sequence), STRUCTURE_RAMP, [0, 1]
+        )
+    directions: Floats = (axes * weights)[:, weights > 0]
     return directions

@@ -28,7 +28,7 @@ GRID = np.concatenate(
         [0.38, 0.46, 0.54, 0.62, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97, 0.99, 1 - 1e-12],
     ]
 )
-EM_STEPS = 20
+EM_STEPS = 6
 # The samples of one context are not independent evidence about p: they count as this many at most.
 MAX_EVIDENCE = 12
 

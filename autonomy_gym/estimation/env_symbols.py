@@ -13,7 +13,7 @@ from autonomy_gym.estimation.dependence import depends_on
 from autonomy_gym.estimation.entropy import conditional_entropy
 from autonomy_gym.estimation.environment import FEW_STATES, Environment
 from autonomy_gym.estimation.geometry import small_cells
-from autonomy_gym.estimation.islands import SAME_STATE, find_islands
+from autonomy_gym.estimation.islands import find_islands
 from autonomy_gym.estimation.labels import combine, count
 from autonomy_gym.estimation.samples import Samples, Symbols
 
@@ -32,7 +32,9 @@ def env_symbols(memory: Ints, env: Environment) -> Symbols:
     )
     if loses_env and env.recurs:
         return Symbols(memory, env.labels)
-    return Symbols(memory, leaves, loses_env=loses_env or count(leaves) >= tree.MAX_LEAVES)
+    return Symbols(
+        memory, leaves, loses_env=loses_env or env.is_opaque or count(leaves) >= tree.MAX_LEAVES
+    )
 
 
 def predicted_env_symbols(
@@ -41,7 +43,7 @@ def predicted_env_symbols(
     """Start from the cell of S' that each E predicts."""
     leaves = _split(predicted, memory, env)
     invented = _invented(surrogates, memory[env.samples.before], leaves, env.samples)
-    return Symbols(memory, leaves, invented=invented)
+    return Symbols(memory, leaves, loses_env=env.is_opaque, invented=invented)
 
 
 def _env_islands(env: Environment) -> Ints:
@@ -49,7 +51,7 @@ def _env_islands(env: Environment) -> Ints:
     points = env.features
     if not env.recurs and points.size:
         cells = small_cells(points, min(tree.MAX_LEAVES, len(points) // 4), env.rng)
-        islands = next(find_islands(points, cells, SAME_STATE))
+        islands = next(find_islands(points, cells))
         if count(islands) <= 0.6 * count(cells):
             return islands
     return np.zeros(len(points), dtype=int)

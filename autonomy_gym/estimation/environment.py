@@ -44,6 +44,14 @@ class Environment:
         return singleton_share(self.labels) < 0.5
 
     @cached_property
+    def is_opaque(self) -> bool:
+        """Whether E holds names or numbers, such as hashes, that neither recur nor have neighbors."""
+        if self.recurs:
+            return False
+        whole = (column for column in self.samples.env.T if (column == column.round()).all())
+        return any(singleton_share(label_rows(column[:, None])) >= 0.5 for column in whole)
+
+    @cached_property
     def features(self) -> Floats:
         """Standardized numbers, with an indicator for each common value of a nominal column."""
         if count(self.labels) <= FEW_STATES:

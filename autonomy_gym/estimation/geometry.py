@@ -9,6 +9,7 @@ from autonomy_gym.estimation.labels import relabel
 # Cells are fitted to at most this many points, and then label all of them.
 MAX_FITTED = 6000
 CHUNK = 4096
+MAX_LONE = 4
 # A unit whose spread is below this share of the median range is not scaled up any further.
 FAINT = 0.005
 
@@ -54,6 +55,18 @@ def principal_components(points: Floats, limit: int, rng: np.random.Generator) -
     return points @ axes[:, is_wide][:, ::-1][:, :limit].astype(np.float32)
 
 
+def with_lone_columns(components: Floats, points: Floats) -> Floats:
+    """Add to principal components what they miss of a few columns that resemble no others."""
+    covariances = components.T @ points / len(points)
+    loadings = covariances / np.mean(components**2, axis=0)[:, None]
+    missed = np.einsum("ij,ij->j", points, points) / len(points) - (loadings * covariances).sum(
+        axis=0
+    )
+    lone = np.argsort(-missed)[:MAX_LONE]
+    lone = lone[missed[lone] > 0.5]
+    return np.hstack([components, points[:, lone] - components @ loadings[:, lone]])
+
+
 def nearest(points: Floats, centers: Floats) -> Ints:
     """The index of each point's nearest center."""
     halves = 0.5 * np.einsum("ij,ij->i", centers, centers)
@@ -63,6 +76,13 @@ def nearest(points: Floats, centers: Floats) -> Ints:
         scores -= halves
         labels[start : start + CHUNK] = scores.argmax(axis=1)
     return labels
+
+
+def blurred(points: Floats, spread: float, rng: np.random.Generator) -> Floats:
+    """The points with Gaussian noise, which hides differences much smaller than `spread`."""
+    if spread == 0:
+        return points
+    return points + np.float32(spread) * rng.standard_normal(points.shape, dtype=np.float32)
 
 
 def means(points: Floats, labels: Ints) -> Floats:

@@ -33,8 +33,10 @@ FIELDS_OF_TERMS = np.array(
 # The standard error of a correction that rests on a model, as a share of the correction.
 MODEL_ERROR = 0.15
 # In bits. An entropy whose extrapolated part is well below this counts as well sampled.
-SMALL_REMAINDER = 0.2
+SMALL_REMAINDER = 0.1
 ROUNDING = 1e-12
+# The evidence needed for any dependence at all, and then for each single one.
+FIRST_SIGMAS, SIGMAS = 4.0, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +105,14 @@ def bias_corrected(triples: Triples, pid: str, invented: float, rng: np.random.G
     corrections = [*remainders[1:], 2 * union_correction]
     doubts = MODEL_ERROR * np.linalg.norm(FIELDS_OF_TERMS * corrections, axis=1)
     doubts += MODEL_ERROR * invented * np.abs(FIELDS_OF_TERMS[:, ENV])
-    margins = np.hypot(_margins(replicates, sizes), 2 * doubts)
+    # No resampling shows an event that never occurred, and its probability may be up to 3/n.
+    rare = min(3 / sizes.sum(), 1)
+    unseen = -rare * np.log2(rare) if count(triples.after) > 1 else 0.0
+    margins = np.sqrt(_margins(replicates, sizes) ** 2 + (2 * doubts) ** 2 + unseen**2)
 
     values = replicates[0] + invented * np.eye(4)[ENV]
     values[ENV] = min(values[ENV], max(values[TOTAL], replicates[0, ENV]))
-    settled = _without_chance(values, margins + remainders.max(), triples, rng)
+    settled = _without_chance(values, margins + 2 * remainders.max(), triples, rng)
     settled = _feasible(settled, pid)
     # What a test could not tell from chance may still be there.
     margins += np.abs(FIELDS_OF_TERMS @ (settled - _feasible(values, pid)))
@@ -184,9 +189,14 @@ def _without_chance(
     def is_chance(value: float, field: str, source: Ints, given: Ints) -> bool:
         if not ROUNDING < value < limits[field]:
             return value <= ROUNDING
-        return not depends_on(triples.after, source, given, rng)
+        return not depends_on(triples.after, source, given, rng, sigmas=SIGMAS)
 
     agent, env, total, _ = values
+    if total < limits["total"] and not any(
+        depends_on(triples.after, source, triples.stratum, rng, sigmas=FIRST_SIGMAS)
+        for source in (triples.before, triples.env, triples.both)
+    ):
+        return np.zeros_like(values)
     settled = values.copy()
     if is_chance(agent, "a_star", triples.before, triples.stratum):
         settled[AGENT] = 0

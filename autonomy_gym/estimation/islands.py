@@ -19,28 +19,39 @@ from autonomy_gym.estimation.labels import count, relabel
 SEPARATION, CLOSE_SEPARATION = 4.5, 2.8
 ROUNDS = 3
 # Points this near, as a share of the spread of all points, are one state.
-SAME_STATE = 0.05
+SAME_STATE = 0.1
 
 
-def find_islands(points: Floats, cells: Ints, min_distance: float) -> Iterator[Ints]:
+def find_islands(points: Floats, cells: Ints) -> Iterator[Ints]:
     """Join the small cells that touch: generously, and then sparingly if that differs.
 
     Distances are measured against the spread within cells, so noise in some directions hides no
-    gap in others. Points nearer than `min_distance` times the spread of all points always touch.
+    gap in others. Points nearer than `SAME_STATE` times the spread of all points always touch.
     """
-    floor = variance(points) * (min_distance / SEPARATION) ** 2
+    floor = variance(points) * (SAME_STATE / SEPARATION) ** 2
     for _ in range(ROUNDS):
         scaled, n_noisy = _whiten_within(points, cells, floor)
         cells = refine(scaled, cells, steps=1)
         cells = _merge_chance_splits(scaled, cells, n_noisy)
 
-    distances = squared_distances(means(scaled, cells).astype(float))
+    distances = _separations(scaled, cells)
     n_islands, owner = connected_components(distances < SEPARATION**2, directed=False)
     yield refine(scaled, owner.astype(int)[cells], steps=1)
     # Cutting a cloud of many dimensions hardly narrows its cells, so they lie nearer to each other.
     n_closer, owner = connected_components(distances < CLOSE_SEPARATION**2, directed=False)
     if n_closer > n_islands and n_noisy > 6:
         yield refine(scaled, owner.astype(int)[cells], steps=2)
+
+
+def _separations(scaled: Floats, cells: Ints) -> Floats:
+    """Squared distances between cells, shortened where two are wide along the line between them."""
+    centers = means(scaled, cells)
+    distances = squared_distances(centers.astype(float))
+    along = (scaled - centers[cells]) @ centers.T
+    along -= along[np.arange(len(cells)), cells][:, None]
+    widths = np.sqrt(means(along * along, cells) / distances.clip(min=1))
+    separations: Floats = distances / np.maximum((widths + widths.T) / 2, 1) ** 2
+    return separations
 
 
 def _merge_chance_splits(scaled: Floats, cells: Ints, n_noisy: float) -> Ints:
@@ -51,7 +62,10 @@ def _merge_chance_splits(scaled: Floats, cells: Ints, n_noisy: float) -> Ints:
         joint = np.add.outer(sizes, sizes)
         # Marchenko and Pastur's bound on the scatter of noise along its widest direction.
         chance = (np.sqrt(0.7 * joint) + np.sqrt(n_noisy) + 2) ** 2
-        ratios = squared_distances(centers) * np.outer(sizes, sizes) / joint / chance
+        # However little scatter it adds, a small cell far out is a rare state.
+        weights = np.outer(sizes, sizes) / joint
+        chance = np.minimum(chance, weights * SEPARATION**2 + (np.sqrt(n_noisy) + 3) ** 2)
+        ratios = squared_distances(centers) * weights / chance
         np.fill_diagonal(ratios, np.inf)
         index, partner = np.arange(len(sizes)), ratios.argmin(axis=1)
         merges = (partner[partner] == index) & (ratios.min(axis=1) < 1)

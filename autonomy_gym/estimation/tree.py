@@ -8,12 +8,14 @@ away a memory that has nothing to do with it.
 from collections import deque
 
 import numpy as np
+from scipy.linalg import eigh
 from scipy.special import digamma
 
 from autonomy_gym._jit import kernel
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._types import Bools, Floats, Ints
 from autonomy_gym.estimation.dependence import held_out_gain
-from autonomy_gym.estimation.labels import combine, count
+from autonomy_gym.estimation.geometry import covariance, means
+from autonomy_gym.estimation.labels import combine, count, relabel
 
 MAX_LEAVES = 64
 MIN_LEAF = 4
@@ -34,8 +36,9 @@ def grow(leaves: Ints, features: Floats, after: Ints, before: Ints, group: Ints)
         outcome, given = after[rows], before[rows]
         if len(rows) < 2 * MIN_LEAF or outcome.min() == outcome.max():
             continue
-        values = np.ascontiguousarray(features[rows].T, dtype=np.float32)
         labels = np.array([outcome, given, combine(outcome, given)])
+        oblique = _discriminants(features[rows], labels, group[rows] % 2 == 1)
+        values = np.ascontiguousarray(np.hstack([features[rows], oblique]).T, dtype=np.float32)
         feature, threshold = _best_split(
             values, values.argsort(axis=1), labels, labels.max() + 1, steps
         )
@@ -45,6 +48,30 @@ def grow(leaves: Ints, features: Floats, after: Ints, before: Ints, group: Ints)
             n_leaves += 1
             pending += [rows[side == 0], rows[side == 1]]
     return leaves
+
+
+def _discriminants(features: Floats, labels: Ints, is_odd: Bools) -> Floats:
+    """Each sample along the direction that best separates outcomes, for splits across the axes.
+
+    The direction comes from the other half of the episodes, so that it can't be fitted to noise.
+    """
+    width = features.shape[1]
+    if width < 2 or min(is_odd.sum(), (~is_odd).sum()) < MIN_LEAF * width:
+        return features[:, :0]
+    points = features - features.mean(axis=0)
+    spread = covariance(points) + 1e-4 * np.eye(width)
+
+    def between(rows: Bools) -> Floats:
+        half = points[rows] - points[rows].mean(axis=0)
+        outcome, given, pair = (
+            covariance(means(half, row)[row]) for row in map(relabel, labels[:, rows])
+        )
+        scatter: Floats = outcome + pair - given
+        return scatter
+
+    for_even, for_odd = (eigh(between(rows), spread)[1][:, -1] for rows in (is_odd, ~is_odd))
+    for_odd *= np.sign(for_odd @ spread @ for_even)
+    return np.where(is_odd, points @ for_odd, points @ for_even)[:, None]
 
 
 def _helps(side: Ints, outcome: Ints, given: Ints, group: Ints, n_groups: int) -> bool:
