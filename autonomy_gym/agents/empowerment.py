@@ -184,7 +184,7 @@ class EmpowermentMeter:
             masks = at_moments(masks_by_episode) if masks_by_episode else None
             sight, views = Sight.recorded(moments, states, actions, masks, world.n_states)
 
-        situations = combine(states, views, label_bytes(moments.memories), moments.is_unknown)
+        situations = combine(states, views, label_bytes(moments.memories), 1 * moments.is_unknown)
         sample = np.arange(len(moments))
         most = MAX_RECURRENT_SITUATIONS if agent.is_recurrent else MAX_SITUATIONS
         if situations.max() >= most:

@@ -19,9 +19,9 @@ from autonomy_gym.estimation.labels import combine
 from autonomy_gym.exact.sequences import Plans
 from autonomy_gym.exact.world import World
 
-MAX_BRANCHES = 250_000
-# Each of a recurrent agent's branches holds a memory of its own.
-MAX_RECURRENT_BRANCHES = 40_000
+MAX_BRANCHES = 400_000
+# Each branch in which a recurrent agent reads an observation may need a memory of its own.
+MAX_RECURRENT_READINGS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +93,15 @@ class Imagination:
         self, states: Ints, views: Ints, memories: Array, restarts: Bools, horizon: int
     ) -> Plans:
         """The agent's next `horizon` actions from each of several moments."""
+        is_recurrent = self.agent.is_recurrent
         transitions, n_actions = self.world.matrix, self.world.n_actions
         # A branch points to its sequence so far, a row of `owner` and `actions`, and its memory.
-        owner, actions = np.arange(len(states)), np.empty((len(states), 0), dtype=np.int64)
-        sequence, memory, weights = owner, owner, np.ones(len(states))
+        owner: Ints = np.arange(len(states))
+        actions: Ints = np.empty((len(states), 0), dtype=np.int64)
+        weights: Array = np.ones(len(states))
+        sequence = memory = owner
         for step in range(horizon):
-            readings, examples = _distinct(memory * self.agent.is_recurrent, views)
+            readings, examples = _distinct(memory * is_recurrent, views)
             read = memory[examples]
             odds, memories = self._respond(memories[read], restarts[read], views[examples])
             restarts = np.zeros(len(memories), dtype=bool)
@@ -116,12 +119,12 @@ class Imagination:
                 transitions[states * n_actions + action], weights
             )
             steps = np.column_stack([states[parent], views[parent], action[parent], following])
-            child, views, weights = self._split(self.sight.after(steps), weights)
+            child, views, weights = self._split(self.sight.after(steps), weights, is_recurrent)
             branches = sequence[parent[child]], following[child], views, memory[parent[child]]
-            merged, examples = _distinct(*branches[: 4 if self.agent.is_recurrent else 3])
+            merged, examples = _distinct(*branches[: 4 if is_recurrent else 3])
             sequence, states, views, memory = (column[examples] for column in branches)
             weights = np.bincount(merged, weights)
-        return Plans(owner, actions, np.bincount(sequence, weights))
+        return Plans(owner, actions, np.bincount(sequence, weights).astype(float))
 
     def _respond(self, memories: Array, restarts: Bools, views: Ints) -> tuple[Floats, Array]:
         responses, memories = advance(
@@ -137,9 +140,11 @@ class Imagination:
         odds /= odds.sum(axis=1, keepdims=True)
         return (1 - epsilon) * odds + epsilon / n_actions, memories
 
-    def _split(self, rows: sparse.csr_array, weights: Floats) -> tuple[Ints, Ints, Floats]:
+    def _split(
+        self, rows: sparse.csr_array, weights: Floats, remembers: bool = False
+    ) -> tuple[Ints, Ints, Floats]:
         """Each branch's children, by its row of probabilities: their parent, column and weight."""
-        budget = MAX_RECURRENT_BRANCHES if self.agent.is_recurrent else MAX_BRANCHES
+        budget = MAX_RECURRENT_READINGS if remembers else MAX_BRANCHES
         parents = np.arange(len(weights))
         if rows.nnz > budget:
             chances = np.minimum(budget * weights / weights.sum() / np.diff(rows.indptr), 1)

@@ -1,12 +1,11 @@
 """`autonomy-gym empowerment`: maps of empowerment, causal path entropy and their difference."""
 
-from itertools import count
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from autonomy_gym.cli.options import EnvSettings, parse_settings
+from autonomy_gym.cli.options import EnvSettings, new_run_folder, parse_settings
 from autonomy_gym.envs.making import make_env
 
 
@@ -39,10 +38,7 @@ def empowerment(
     from autonomy_gym.experiments.state_maps import Board
 
     arguments = ({} if layout is None else {"layout": layout}) | parse_settings(settings)
-    folder = out or next(
-        f for n in count(1) if not (f := Path("runs", f"empowerment_{n}")).exists()
-    )
-    earlier = [folder / name for name in FILES if (folder / name).exists()]
+    earlier = [out / name for name in FILES if (out / name).exists()] if out else []
     if earlier and not overwrite:
         raise FileExistsError(f"{earlier[0]} exists. Choose another folder, or pass --overwrite.")
 
@@ -63,5 +59,6 @@ def empowerment(
     for name, bits in rows.items():
         print(f"{name:22}{bits.min():z9.4f}{bits.mean():z9.4f}{bits.max():z9.4f}")
     print(f"Largest certified gap: {max(result.gap.max() for result in results):.1e} bits")
+    folder = out or new_run_folder("empowerment")
     save_maps(board, values, title, folder)
     print(f"Wrote {' and '.join(FILES)} to {folder}")

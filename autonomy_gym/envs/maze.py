@@ -153,7 +153,8 @@ def _neighbors(layout: Array) -> Ints:
     is_open = np.pad(layout != WALL, 1)
     numbers = np.cumsum(is_open).reshape(is_open.shape) - 1
     row, column = np.moveaxis(np.argwhere(is_open)[:, None] + MOVES, -1, 0)
-    return np.where(is_open[row, column], numbers[row, column], numbers[is_open][:, None])
+    here = numbers[is_open][:, None]
+    return np.asarray(np.where(is_open[row, column], numbers[row, column], here))
 
 
 def _move_odds(error_prob: float) -> Floats:

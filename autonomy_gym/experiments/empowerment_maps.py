@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from autonomy_gym._files import atomic_write
+from autonomy_gym._types import Array
 from autonomy_gym.exact.control import ControlValues
 from autonomy_gym.experiments.plotting import literal, panels, save_figure
 from autonomy_gym.experiments.state_maps import Board
@@ -40,7 +41,7 @@ def draw_maps(board: Board, values: dict[str, ControlValues], title: str) -> Fig
 
 def save_maps(board: Board, values: dict[str, ControlValues], title: str, folder: Path) -> None:
     picture, table = (folder / name for name in FILES)
-    columns = {"state": np.arange(len(board.cells))}
+    columns: dict[str, Array] = {"state": np.arange(len(board.cells))}
     if board.is_spatial:
         columns |= {"row": board.cells[:, 0], "column": board.cells[:, 1]}
     columns |= {f"{name}_bits": value.bits for name, value in values.items()}

@@ -1,7 +1,9 @@
 """Rocke's (2019) argument as experiments: where the two measures part, and what each pays for."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -108,8 +110,7 @@ def train(env: gym.Env[Any, Any], timesteps: int, seed: int) -> Floats:
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-    assert env.spec is not None
-    copies = DummyVecEnv([lambda: gym.make(env.spec)] * 16)
+    copies = DummyVecEnv([partial(deepcopy, env)] * 16)
     agent = PPO(
         "MlpPolicy",
         VecNormalize(copies, norm_obs=False, gamma=DISCOUNT),

@@ -36,7 +36,7 @@ class Board:
         if isinstance(world, MazeEnv):
             return cls(world.cells, world.layout)
         if isinstance(world, FrozenLakeEnv):
-            places, letters = states, world.desc.astype(str)
+            places, letters = states, np.asarray(world.desc, dtype=str)
         elif isinstance(world, CliffWalkingEnv):
             places, letters = states, np.full(world.shape, "")
             letters[-1] = ["S", *"C" * (world.shape[1] - 2), "G"]
@@ -69,7 +69,7 @@ class Board:
 
     def draw(self, panel: Axes, values: Floats, *, colors: str, **scale: Any) -> AxesImage:
         """`scale` takes `imshow`'s `vmin`, `vmax` or `norm`."""
-        blank = np.divide(drawing.WALL, 255) if self.is_spatial else "white"
+        blank = f"#{bytes(drawing.WALL).hex()}" if self.is_spatial else "white"
         palette = colormaps[colors].with_extremes(bad=blank)
         image = panel.imshow(self.grid(values), cmap=palette, interpolation="nearest", **scale)
         panel.spines[:].set_visible(True)

@@ -44,8 +44,8 @@ class IntrinsicReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruct
         self.horizon = check_integer("horizon", horizon)
         if not isinstance(weight, Real) or not np.isfinite(float(weight)):
             raise ValueError(f"weight must be a finite number, got {weight!r}.")
-        self.weight = float(weight)
-        self.bits = _map(dynamics(env, sensor), measure, self.horizon, sensor)
+        self.weight: float = float(weight)
+        self.bits: Floats = _map(dynamics(env, sensor), measure, self.horizon, sensor)
         self._world: Any = env.unwrapped
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
