@@ -1,8 +1,8 @@
 """The claims of Ingel et al. (2022), section 4.2, each as a number with a bar to clear.
 
-Intervals are 95% percentile intervals from resampling whole seeds, as a seed gives its runs at
-every `hide_prob` the same initial network. A claim holds if its whole interval clears the bar, fails
-if none of it does, and is otherwise undecided.
+Intervals come from resampling whole seeds, as a seed gives its runs at every `hide_prob` the same
+initial network. They are 95% percentile intervals, widened for few seeds as a t interval is. A claim
+holds if its whole interval clears the bar, fails if none of it does, and is otherwise undecided.
 """
 
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, stdtrit
 
 from autonomy_gym._types import Floats
 from autonomy_gym.experiments.sweep_summary import correlation, final_values, pair_sums
@@ -26,12 +27,12 @@ def judge_claims(table: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (estimator, pid), part, weights in _estimates(table):
         for claim, statistic, values, side, bar in _statistics(part, weights):
-            found = _with_interval(values)
+            found = _with_interval(values, weights.shape[1])
             clears = [
                 (found[end] - bar) * (1 if side == ">" else -1) > 0 for end in ("low", "high")
             ]
             verdict = "held" if all(clears) else "undecided" if any(clears) else "failed"
-            if np.isnan(found["value"]) or weights.shape[1] < 2:
+            if np.isnan(found["low"]):
                 verdict = "undecided"
             rows.append(
                 {"claim": claim, "estimator": estimator, "pid": pid, "statistic": statistic}
@@ -45,7 +46,7 @@ def correlations(table: pd.DataFrame) -> pd.DataFrame:
     """Pearson's ρ of Figures 8 and 10 at each `hide_prob`, over all checkpoints and seeds."""
     return pd.DataFrame(
         {"estimator": estimator, "pid": pid, "measure": x, "score": y, "hide_prob": hide_prob}
-        | _with_interval(rhos)
+        | _with_interval(rhos, weights.shape[1])
         for (estimator, pid), part, weights in _estimates(table)
         for x, y in PAIRS.values()
         for hide_prob, rhos in _correlations(part, weights, x, y).items()
@@ -92,6 +93,9 @@ def _slope(values: pd.DataFrame) -> pd.Series:
     return (centered * values).sum(axis=1) / (centered**2).sum(axis=1)
 
 
-def _with_interval(values: Any) -> dict[str, float]:
-    low, high = values.iloc[1:].quantile([0.025, 0.975])
+def _with_interval(values: Any, n_seeds: int) -> dict[str, float]:
+    low = high = np.nan
+    if n_seeds > 1:
+        tail = ndtr(np.sqrt(n_seeds / (n_seeds - 1)) * stdtrit(n_seeds - 1, 0.025))
+        low, high = values.iloc[1:].quantile([tail, 1 - tail])
     return {"value": values.iloc[0], "low": low, "high": high}

@@ -16,7 +16,7 @@ import pandas as pd
 
 from autonomy_gym._checks import check_integer
 from autonomy_gym._progress import progress_bar
-from autonomy_gym.experiments.sweep_folder import Run, SweepFolder, load_sweep
+from autonomy_gym.experiments.sweep_folder import Run, SweepFolder, as_stored, load_sweep
 from autonomy_gym.experiments.sweep_processes import Processes
 
 __all__ = ["Failure", "SweepReport", "load_sweep", "run_sweep"]
@@ -155,12 +155,13 @@ def _execute(job: Job, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
         table = pd.DataFrame(job(seed, **settings))
         if taken := {"seed", *settings} & set(table.columns):
             raise ValueError(f"The job's table has the columns {taken}, which the sweep adds.")
+        columns = as_stored(table.to_dict("list"))
     except (Exception, SystemExit) as error:
         return {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
     return {
         "versions": library_versions(),
         "cpu_seconds": time.process_time() - start,
-        "columns": table.to_dict("list"),
+        "columns": columns,
     }
 
 

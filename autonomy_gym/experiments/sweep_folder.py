@@ -94,7 +94,7 @@ class SweepFolder:
         for point, seed in sorted((int(name[1]), int(name[2])) for name in names if name):
             run, remedy = Run(seed, point), "Move it away; the sweep will then redo that run."
             stored = _read(self._file(run), remedy)
-            expected = _as_stored(self._identity(run))
+            expected = as_stored(self._identity(run))
             if point >= self.n_points or any(stored.get(k) != v for k, v in expected.items()):
                 raise ValueError(f"{self._file(run)} holds a run with other settings. {remedy}")
             try:
@@ -122,7 +122,7 @@ class SweepFolder:
                     f"{self.path} is neither empty nor a sweep's folder. Choose another."
                 )
             return False
-        there, here = self.open(self.path)._description(), _as_stored(self._description())
+        there, here = self.open(self.path)._description(), as_stored(self._description())
         for name in {**here, **there}:
             if here.get(name) != there.get(name):
                 raise ValueError(
@@ -183,7 +183,8 @@ def _encode(content: Any) -> str:
     return json.dumps(content, default=as_plain)
 
 
-def _as_stored(content: Any) -> Any:
+def as_stored(content: Any) -> Any:
+    """What it will read back as. What a file cannot hold is a `ValueError`."""
     return json.loads(_encode(content))
 
 
