@@ -11,6 +11,7 @@ folder; `NUMBA_CACHE_DIR` names another place. On top of that:
 
 import gc
 import hashlib
+import inspect
 import pickle
 import sys
 from collections.abc import Callable, Iterator
@@ -104,8 +105,12 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
         return compiled
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError, *DAMAGED_CACHE):
+        try:
             super().save_overload(sig, data)
+        except OSError:
+            # Numba writes its index first, which may now point to an older version's code.
+            with suppress(OSError):
+                self.flush()
 
 
 class _NoCache(NullCache):  # type: ignore[misc]
@@ -119,17 +124,17 @@ def _announce(advice: str) -> None:
 
 
 def _fingerprint(function: Any) -> tuple[bytes, ...]:
-    """Hashes of the files that a kernel is built from, and of the numbers that it imports."""
+    """Hashes of the files that a kernel is built from, and of the constants that it imports."""
     files, constants, pending, seen = {__file__}, [], [function], {function}
     while pending:
         caller = pending.pop()
-        files.add(caller.__code__.co_filename)
+        files |= {caller.__code__.co_filename, *_record_files(caller)}
         for value in _globals_used(caller):
             callee = getattr(value, "py_func", None)
             if callee is not None and callee not in seen:
                 seen.add(callee)
                 pending.append(callee)
-            elif isinstance(value, int | float):
+            elif isinstance(value, int | float | str):
                 constants.append(value)
     return repr(constants).encode(), *(_file_hash(file) for file in sorted(files))
 
@@ -143,6 +148,13 @@ def _globals_used(function: Any) -> Iterator[Any]:
             yield from (vars(value).get(attribute) for attribute in names)
         else:
             yield value
+
+
+def _record_files(function: Any) -> Iterator[str]:
+    """The files that define the named tuples in a function's module, and so their fields' order."""
+    for value in function.__globals__.values():
+        if isinstance(value, type) and hasattr(value, "_fields"):
+            yield inspect.getfile(value)
 
 
 @cache

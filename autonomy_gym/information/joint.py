@@ -26,7 +26,7 @@ class JointTable(NamedTuple):
         """Tabulate samples, with a weight of 1 each by default. Repeated triples are summed."""
         t, x, y = np.asarray(target), np.asarray(source_1), np.asarray(source_2)
         masses = np.ones(t.shape) if weights is None else _as_masses(weights)
-        if masses.ndim != 1 or not t.shape == x.shape == y.shape == masses.shape:
+        if t.ndim != 1 or not t.shape == x.shape == y.shape == masses.shape:
             raise ValueError(
                 "target, source_1, source_2 and weights must be 1-D and of one length, "
                 f"got shapes {t.shape}, {x.shape}, {y.shape} and {masses.shape}."
@@ -58,9 +58,12 @@ def as_table(joint: Any) -> JointTable:
         return JointTable.from_columns(*entries.coords, weights=entries.data)  # type: ignore[misc]
     if isinstance(joint, Mapping):
         return _from_mapping(joint)
-    if np.ndim(joint) == 0:
+    try:
+        dense = np.asarray(joint)
+    except ValueError:
+        raise ValueError(f"joint must be {FORMS}, but its rows differ in length.") from None
+    if dense.ndim == 0:
         raise ValueError(f"joint must be {FORMS}, got {type(joint).__name__}.")
-    dense = np.asarray(joint)
     _check_three_axes(dense.shape)
     support = np.nonzero(dense != 0)
     return JointTable.from_columns(*support, weights=dense[support])
@@ -86,6 +89,8 @@ def _from_mapping(joint: Mapping[Any, Any]) -> JointTable:
 
 def _as_masses(values: Any) -> Floats:
     masses = np.asarray(values)
+    if masses.ndim != 1:
+        raise ValueError("joint must hold probabilities or counts, one number for each triple.")
     if masses.dtype.kind not in "biufO":
         raise ValueError(f"joint must hold probabilities or counts, got dtype {masses.dtype}.")
     try:

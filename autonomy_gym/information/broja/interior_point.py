@@ -80,18 +80,22 @@ def candidates(problem: Problem, envelope: Envelope, pace: Pace) -> Iterator[tup
 
 
 @inner
-def _start(problem: Problem, weight: Floats, point: Point) -> float:
-    """Set the weights and a first point, and return the mass of the free targets."""
-    free_mass = capacity = 0.0
-    for i in range(len(problem.mass)):
+def _start(problem: Problem, weight: Floats, point: Point, free_mass: float) -> None:
+    """Set the weights, and a point at which μ is the whole free mass."""
+    for i in range(len(point.scale)):
         point.scale[i] = 1.0
-        free_mass += problem.mass[i] / 2
-    for c in range(len(weight)):
-        capacity += problem.capacity[c]
+    capacity = _sum(problem.capacity)
     for c in range(len(weight)):
         weight[c] = problem.capacity[c] / capacity
         point.total[c], point.slack[c] = problem.fixed_mass[c] + free_mass * weight[c], 1.0
-    return free_mass
+
+
+@inner
+def _sum(values: Floats) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total
 
 
 @inner
@@ -131,9 +135,12 @@ def _advance(
 ) -> tuple[int, float]:
     """Step until the gap is small. Return the number of steps, 0 on a breakdown, and the gap."""
     fixed, (scale, total, slack) = problem.fixed_mass, point
+    free_mass = _sum(problem.mass) / 2
+    final_gap = min(FINAL_GAP, 1e-3 * free_mass)
     if is_fresh:
         # Alternate between scaling the lines and resetting the totals, with a falling barrier.
-        barrier = _start(problem, weight, point)
+        _start(problem, weight, point, free_mass)
+        barrier = free_mass
         for sweep in range(STARTING_SWEEPS + 1):
             for c in range(len(total) if sweep else 0):
                 held = fixed[c] + barrier * weight[c]
@@ -155,7 +162,7 @@ def _advance(
             length = 1 / max(1.0, max(shrinkage / reach, growth / log_growth))
             if not is_corrector:
                 progress = min(1.0, _gap(fixed, point, step, length) / gap)
-                barrier = max(gap * progress * progress * progress, FINAL_GAP)
+                barrier = max(gap * progress * progress * progress, final_gap)
 
         for i in range(len(scale)):
             scale[i] *= exp(length * step.scale[i])

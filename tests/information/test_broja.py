@@ -1,0 +1,137 @@
+"""The certificate, the fallback, the layouts of the Newton system and the limits."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import autonomy_gym as ag
+from autonomy_gym.information.broja import certificate, conic, interior_point, solver
+from autonomy_gym.information.joint import JointTable
+from scripts.cvxpy_peer import unique_1
+from scripts.tables import FAMILIES, band, dense, noisy, random_table
+
+
+def nothing(*_):
+    return iter(())
+
+
+@pytest.fixture
+def no_fallback(monkeypatch):
+    monkeypatch.setattr(conic, "candidates", nothing)
+
+
+@pytest.fixture
+def last_certified(monkeypatch):
+    """The arguments of the latest call of the certificate."""
+    latest, bounds = [], certificate.bounds
+
+    def spy(*arguments):
+        latest[:] = arguments
+        return bounds(*arguments)
+
+    monkeypatch.setattr(certificate, "bounds", spy)
+    return latest
+
+
+@pytest.mark.parametrize("has_fixed_target", [False, True])
+def test_no_candidate_makes_the_bounds_cross(last_certified, has_fixed_target):
+    table = dense(np.random.default_rng(0), (4, 4, 5))
+    if has_fixed_target:
+        table[0, 1:] = 0
+    ag.decompose(table)
+    problem, masses, scale = last_certified
+    assert problem.fixed_mass.any() == has_fixed_target
+    best_lower, best_upper = certificate.bounds(problem, masses, scale)
+    rng = np.random.default_rng(0)
+    for size in np.logspace(-9, 1, 200):
+        # Heavier masses and larger scales would improve on the optimum if they went unrepaired.
+        bent = (a * (1 + size * rng.normal(0.5, 1, len(a))) for a in (masses, scale))
+        lower, upper = certificate.bounds(problem, next(bent), np.abs(next(bent)))
+        assert lower <= best_upper + 1e-13
+        assert upper >= best_lower - 1e-13
+    assert upper - lower > 1e-3
+
+    for junk in (np.nan, np.inf, 0.0):
+        lower, upper = certificate.bounds(problem, masses + junk, scale * junk)
+        assert lower <= best_upper
+        assert upper == np.inf
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_fast_solver_needs_no_fallback(no_fallback, family):
+    assert max(ag.decompose(random_table(family, seed, 12)).gap for seed in range(40)) <= 1e-8
+
+
+def test_free_targets_may_weigh_less_than_the_gap(no_fallback):
+    assert ag.decompose(random_table("masses down to 1e-300", 21, 18)).gap <= 1e-8
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_fallback_alone_certifies_the_same_answer(monkeypatch, family):
+    tables = [random_table(family, seed) for seed in range(3)]
+    fast = [ag.decompose(table) for table in tables]
+    monkeypatch.setattr(interior_point, "candidates", nothing)
+    for table, expected in zip(tables, fast, strict=True):
+        result = ag.decompose(table)
+        assert result.gap <= 1e-8
+        assert abs(result.synergy - expected.synergy) <= result.gap + expected.gap + 1e-14
+
+
+def test_an_uncertified_answer_is_never_returned(monkeypatch):
+    monkeypatch.setattr(interior_point, "MAX_STEPS", 1)
+    monkeypatch.setattr(conic, "TOLERANCES", {"max_iter": 3})
+    with pytest.raises(RuntimeError, match="No solver could certify"):
+        ag.decompose(random_table("dense", 0))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        band(np.random.default_rng(0), 300),
+        noisy(np.random.default_rng(0), (9, 9, 12), 400, noise=0.1),
+        noisy(np.random.default_rng(0), (4, 150, 4), 500, noise=0.1),
+    ],
+    ids=["reordered envelope", "LAPACK", "many symbols"],
+)
+def test_larger_tables_agree_with_cvxpy(no_fallback, table):
+    joint = sparse.coo_array((table.masses, table[:3]))
+    expected = unique_1(joint, tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+    assert ag.decompose(joint).unique_1 == pytest.approx(expected, abs=1e-6)
+
+
+def test_memory_follows_the_support(no_fallback):
+    ag.decompose(band(np.random.default_rng(0), 300))
+    table = band(np.random.default_rng(0), 4000)
+    tracemalloc.start()
+    ag.decompose(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1000 * len(table.masses)
+
+
+def test_symbols_seen_with_one_target_do_not_count_toward_the_limit():
+    n = 10_000
+    xor = np.array([[0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 1, 0]])
+    seen_once = np.stack([np.arange(n) % 2, 2 + np.arange(n), 2 + np.arange(n)])
+    weights = np.r_[np.full(4, n / 4), np.ones(n)]
+    result = ag.decompose(JointTable.from_columns(*np.hstack([xor, seen_once]), weights))
+    assert (result.shared, result.synergy) == pytest.approx((0.5, 0.5), abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"), [((2, 4000, 4000), "free variables"), ((5000,) * 3, "Newton system")]
+)
+def test_a_small_support_with_a_huge_problem_is_refused(shape, message):
+    rng = np.random.default_rng(0)
+    table = JointTable.from_columns(*(rng.integers(size, size=30_000) for size in shape))
+    with pytest.raises(ValueError, match=f"{message}.*fewer symbols"):
+        ag.decompose(table)
+    assert np.isfinite(ag.decompose(table, "sx").synergy)
+
+
+def test_a_costly_newton_step_is_refused(monkeypatch):
+    monkeypatch.setattr(solver, "MAX_OPERATIONS", 100)
+    with pytest.raises(ValueError, match="operations for each Newton step"):
+        ag.decompose(random_table("dense", 0))
