@@ -116,15 +116,16 @@ def _signatures(
     with one_observation_for_all(agent):
         for probe in probes:
             rows, row_of = memories, np.arange(len(memories))
-            for moment in probe:
+            for n_read, moment in enumerate(probe, start=1):
                 n_rows = len(rows)
                 response, rows = advance(
                     agent, rows, np.zeros(n_rows, dtype=bool), observations, np.full(n_rows, moment)
                 )
                 responses.append(response[row_of])
-                # Memories that have become equal stay so.
-                firsts, copy_of = _distinct(rows)
-                rows, row_of = rows[firsts], copy_of[row_of]
+                # Memories that have become equal stay so. Look for them ever more rarely.
+                if n_read.bit_count() == 1 and len(probe) > SHORT_PROBE_STEPS:
+                    firsts, copy_of = _distinct(rows)
+                    rows, row_of = rows[firsts], copy_of[row_of]
     signatures = np.stack(responses, axis=1).astype(np.float32)
     if not np.isfinite(signatures).all():
         raise ValueError("The agent's actions are NaN or infinite. Has the network diverged?")
@@ -172,4 +173,5 @@ def _telling_stretches(probes: list[Ints], signatures: Floats, may_miss: float) 
         lengths[index] = length
         is_untold = needed[index] > length
         needed, weights = needed[:, is_untold], weights[is_untold]
-    return [probe[:length] for probe, length in zip(probes, lengths, strict=True) if length]
+    # Half as long again, for memories outside the sample whose effect shows a little later.
+    return [probe[: 3 * n // 2] for probe, n in zip(probes, lengths, strict=True) if n]

@@ -41,7 +41,7 @@ PRESETS = {
         env_settings={"hide_prob": 0.9},
         perturbations=(ObservationSwap, PatternChange),
     ),
-    "autonomy_gym/Parity-v0": Preset(48_000, gamma=0.0, ent_coef=0.05),
+    "autonomy_gym/Parity-v0": Preset(28_800, gamma=0.0, ent_coef=0.05),
     "autonomy_gym/TMaze-v0": Preset(35_200, n_envs=32, n_steps=11, gamma=0.9),
 }
 GENERAL_PRESET = Preset(96_000, learning_rate=3e-3, perturbations=())
