@@ -18,6 +18,13 @@ def check_probability(name: str, value: Any) -> float:
     return float(value)
 
 
+def check_number(name: str, value: Any, *, minimum: float = -np.inf) -> float:
+    if not (isinstance(value, Real) and np.isfinite(float(value)) and float(value) >= minimum):
+        bound = f" of at least {minimum:g}" if np.isfinite(minimum) else ""
+        raise ValueError(f"{name} must be a finite number{bound}, got {value!r}.")
+    return float(value)
+
+
 def check_integer(name: str, value: Any, *, minimum: int = 1, maximum: int | None = None) -> int:
     """Accept whole numbers, also written as floats such as `1e4`."""
     is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
@@ -38,7 +45,7 @@ def check_choice(name: str, value: Choice, choices: Collection[Choice]) -> Choic
 def check_distributions(name: str, rows: Any) -> None:
     """Require the last axis of a dense array, or each row of a CSR array, to be a distribution."""
     if isinstance(rows, np.ndarray):
-        has_bad_entry = ~(rows >= 0).all(axis=-1)
+        has_bad_entry = np.asarray(~(rows >= 0).all(axis=-1))
         sums = rows.sum(axis=-1, dtype=float)
     else:
         has_bad_entry = np.zeros(rows.shape[0], dtype=bool)

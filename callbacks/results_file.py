@@ -53,7 +53,8 @@ class ResultsFile:
         They belong to training that was lost when the run went back to an earlier checkpoint.
         """
         columns, rows = self.read()
-        kept, superseded = [], []
+        kept: list[dict[str, str]] = []
+        superseded: list[dict[str, str]] = []
         for row in rows:
             is_superseded = int(row["run"]) == run and int(row["timesteps"]) > after
             (superseded if is_superseded else kept).append(row)

@@ -1,11 +1,8 @@
 """Stopping training once a measure reaches a threshold."""
 
-from math import isnan
-from numbers import Real
-
 from stable_baselines3.common.callbacks import BaseCallback
 
-from autonomy_gym._checks import check_integer
+from autonomy_gym._checks import check_integer, check_number
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
 from autonomy_gym.information.measures import FIELDS
 
@@ -27,9 +24,8 @@ class StopTrainingOnThreshold(BaseCallback):
         self, measure: str, threshold: float, *, below: bool = False, in_a_row: int = 1
     ) -> None:
         super().__init__()
-        if not isinstance(threshold, Real) or isnan(threshold):
-            raise ValueError(f"threshold must be a number, got {threshold!r}.")
-        self.measure, self.threshold, self.below = measure, float(threshold), below
+        self.measure, self.below = measure, below
+        self.threshold = check_number("threshold", threshold)
         self.in_a_row = check_integer("in_a_row", in_a_row)
         self._streak = 0
 

@@ -104,7 +104,7 @@ def _by_lane(value: Any, n_lanes: int, name: str) -> Array:
 
 def _modules(agent: FrozenAgent) -> dict[str, torch.nn.Module]:
     """By their path from the network, and also from the object that holds it."""
-    found = {}
+    found: dict[str, torch.nn.Module] = {}
     held = {"": agent.network, **getattr(agent.model, "__dict__", {})}
     for prefix, network in held.items():
         if isinstance(network, torch.nn.Module):

@@ -64,7 +64,7 @@ def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) ->
             distinct = distinct[:affordable]
             copy_of = copy_of[: firsts[affordable] if affordable < len(firsts) else None]
 
-    classes = np.zeros(len(copy_of), dtype=np.int64)
+    classes: Array = np.zeros(len(copy_of), dtype=np.int64)
     if probes:
         signatures = _signatures(agent, distinct, moments.observations, probes)
         leaders, labels = _group(signatures, np.bincount(copy_of))
@@ -115,7 +115,8 @@ def _signatures(
     responses = []
     with one_observation_for_all(agent):
         for probe in probes:
-            rows, row_of = memories, np.arange(len(memories))
+            rows = memories
+            row_of: Ints = np.arange(len(memories))
             for n_read, moment in enumerate(probe, start=1):
                 n_rows = len(rows)
                 response, rows = advance(

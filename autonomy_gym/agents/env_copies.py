@@ -9,6 +9,7 @@ import inspect
 import io
 import pickle
 import sys
+from functools import partial
 from numbers import Number
 from types import FunctionType, ModuleType
 from typing import Any
@@ -30,11 +31,9 @@ Env = gym.Env[Any, Any]
 
 # They watch an environment without changing it, and some write files or open windows.
 BYSTANDERS = (
-    Monitor,
     wrappers.HumanRendering,
     wrappers.OrderEnforcing,
     wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
     wrappers.RecordVideo,
     wrappers.RenderCollection,
 )
@@ -109,6 +108,8 @@ def _is_library(home: Any) -> bool:
 
 
 def _dump(original: Any, shared: list[Any] | None) -> bytes:
+    while type(original) is Monitor:
+        original = original.env
     # An EzPickle environment pickles only its constructor's arguments. That loses later changes,
     # so it is the last resort, for simulators such as Box2D whose state cannot be copied.
     for through_constructor in (False, True):
@@ -142,6 +143,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(item)
         if kind in BYSTANDERS:
             return _itself, (item.env,)
+        if kind is Monitor:
+            # A wrapper above it may read its episode statistics. Its file is left behind.
+            return partial(Monitor, info_keywords=item.info_keywords), (item.env,)
         if kind in GENERATOR_TYPES:
             # Copies that kept the original's state would all play the same episode.
             return _fresh_generator, (kind,)

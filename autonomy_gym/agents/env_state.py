@@ -84,7 +84,7 @@ def _shows_a_function_of_state(env: Env | None) -> bool:
     if env is None or not isinstance(layers(env)[-1], TabularEnv):
         return False
     try:
-        model = tabular_model(env, ignore=("rewards",))
+        model = tabular_model(env, ignore=["rewards"])
     except ValueError:
         return False
     return bool(model.observations.count_nonzero() == model.n_states)

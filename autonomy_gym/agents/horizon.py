@@ -60,7 +60,7 @@ def lag_curve(evaluation: Evaluation, moments: Moments, max_lag: int | None = No
             followed, real, altered = followed[goes_on], real[goes_on], altered[goes_on]
         reached = steps_after >= lag
         curve.append(_largest_over_steps(effects[reached], moments.step[origins[reached]]))
-    return LagCurve(*map(tuple, zip(*curve, strict=True)))  # type: ignore[arg-type]
+    return LagCurve(*zip(*curve, strict=True))
 
 
 def _pair_by_step(moments: Moments, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -68,7 +68,7 @@ def _pair_by_step(moments: Moments, rng: np.random.Generator) -> tuple[Ints, Int
     order = np.argsort(moments.step, kind="stable")
     steps = moments.step[order]
     n_alike, first = np.bincount(steps)[steps], np.searchsorted(steps, steps)
-    hops = 1 + rng.integers(np.maximum(n_alike - 1, 1))
+    hops: Ints = 1 + rng.integers(np.maximum(n_alike - 1, 1))
     donors = order[first + (np.arange(len(order)) - first + hops) % n_alike]
     return order[n_alike > 1], donors[n_alike > 1]
 

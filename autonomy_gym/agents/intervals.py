@@ -22,7 +22,7 @@ def swap_interval(effects: Floats, episodes: Ints, receivers: Ints, donors: Ints
         groups = np.arange(len(episodes)) * N_BLOCKS // len(episodes)
     residuals = (effects - effects.mean()) / len(effects)
     shares = np.bincount(groups[np.concatenate([receivers, donors])], np.tile(residuals, 2))
-    return within_unit(_around(float(effects.mean()), shares))
+    return within_unit(_around(float(effects.mean()), shares.astype(float)))
 
 
 def within_unit(interval: Interval) -> Interval:

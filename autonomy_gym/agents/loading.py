@@ -35,7 +35,11 @@ _ALGORITHMS: tuple[type[BaseAlgorithm], ...] = (
     sb3.PPO,
 )
 # Acting needs no replay buffer, and HER's cannot even be built without an environment.
-_NO_REPLAY = {"replay_buffer_class": None, "replay_buffer_kwargs": {}, "buffer_size": 1}
+_NO_REPLAY: dict[str, Any] = {
+    "replay_buffer_class": None,
+    "replay_buffer_kwargs": {},
+    "buffer_size": 1,
+}
 
 
 def load_model(path: Path) -> BaseAlgorithm:

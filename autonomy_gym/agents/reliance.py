@@ -99,7 +99,7 @@ def memory_reliance(
         )
         found = dict(zip(names, effects("memory") + effects("observation"), strict=True))
     return Reliance(
-        **{name: value for name, (value, _) in found.items()},  # type: ignore[arg-type]
+        **{name: value for name, (value, _) in found.items()},
         baseline_return=fmean(e.total_reward for e in interventions.comparable(episodes)),
         horizon=curve.horizon,
         lag_curve=curve,

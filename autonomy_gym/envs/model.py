@@ -119,7 +119,7 @@ class TabularModel:
     def expected_rewards(self) -> Floats:
         """The mean reward, by state and action."""
         weighted = np.bincount(self.outcome_rows, self.probability * self.reward)
-        return weighted.reshape(self.n_states, self.n_actions)
+        return weighted.reshape(self.n_states, self.n_actions).astype(float)
 
     def transitions(self, termination: Literal["absorb", "drop"] = "absorb") -> sparse.csr_array:
         """P(next state | state, action), with one row for each `state * n_actions + action`.

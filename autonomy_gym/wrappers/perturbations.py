@@ -6,7 +6,6 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from scipy import sparse
 
+from autonomy_gym._checks import check_number
 from autonomy_gym.envs.model import TabularModel, certain_observations
 from autonomy_gym.wrappers.seeded import RandomPerturbation
 
@@ -31,9 +31,7 @@ class ObservationNoise(RandomPerturbation):
         self, env: gym.Env[Any, Any], prob: float = 0.1, std: float = 0.1, seed: int | None = None
     ) -> None:
         super().__init__(env, prob, seed, std=std)
-        if not isinstance(std, Real) or not 0 <= float(std) < np.inf:
-            raise ValueError(f"std must be a finite number of at least 0, got {std!r}.")
-        self.std = float(std)
+        self.std = check_number("std", std, minimum=0)
         _check_space(self)
 
     def _perturb_observation(self, observation: Any) -> Any:

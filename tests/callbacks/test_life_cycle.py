@@ -242,8 +242,16 @@ def test_saved_rollouts_give_the_logged_result_and_are_never_replaced(tmp_path):
     assert Estimator()(Trajectories.load(tmp_path / names[0])) == callback.results[0].measures
 
 
-def test_a_file_backed_monitor_records_training_alone(tmp_path):
-    env = Monitor(gym.make(PATTERN), str(tmp_path), allow_early_resets=False)
+class ReadsStatistics(gym.Wrapper):
+    def step(self, action):
+        *rest, truncated, info = self.env.step(action)
+        assert not truncated or info["episode"]["l"] == 30
+        return *rest, truncated, info
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, ReadsStatistics])
+def test_a_file_backed_monitor_records_training_alone(tmp_path, wrap):
+    env = wrap(Monitor(gym.make(PATTERN), str(tmp_path), allow_early_resets=False))
     agent(env).learn(60, quick(eval_freq=20))
     assert load_results(str(tmp_path))["l"].tolist() == [30, 30]
 
