@@ -108,10 +108,9 @@ class AutonomyCallback(PeriodicCallback):
         return self._observer.description
 
     def _measure(self, timesteps: int) -> Result:
-        earlier = [r for r in self.results[-1:] if r.run == self.run and r.timesteps <= timesteps]
         episodes = self._observer.record(self.budget)
         trajectories = self._observer.trajectories(episodes)
-        measures = self.estimator(trajectories, earlier[0].measures if earlier else None)
+        measures = self.estimator(trajectories)
         values = tags.measure_values(measures)
         values |= {f"performance/{name}": value for name, value in performance(episodes).items()}
         for name, perturbation in self.perturbations.items():
@@ -126,7 +125,7 @@ class AutonomyCallback(PeriodicCallback):
             if not self._observer.is_behavioral:
                 classes = self._observer.behavioral_trajectories(episodes, LIVE)
                 estimator = replace(self.estimator, discretizer=None, intervals=False)
-                behavior = estimator(classes, earlier[0].behavior if earlier else None)
+                behavior = estimator(classes)
             values |= tags.behavior_values(behavior)
 
         self._unsaved = trajectories if self.save_rollouts else None
