@@ -87,6 +87,13 @@ def run_and_report(
     except KeyboardInterrupt:
         print(f"\nStopped. {resume}", file=sys.stderr)
         raise typer.Exit(130) from None
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(
+            f"The sweep cannot go on: {error}. Check that {out} is writable and has room, then "
+            "repeat the command. No finished run is lost."
+        ) from error
     for failure in report.failures[:MAX_FAILURES_SHOWN]:
         print(failure, file=sys.stderr)
     print(

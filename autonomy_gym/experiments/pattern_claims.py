@@ -1,8 +1,8 @@
 """The claims of Ingel et al. (2022), section 4.2, each as a number with a bar to clear.
 
 Intervals come from resampling whole seeds, as a seed gives its runs at every `hide_prob` the same
-initial network. They are 95% percentile intervals, widened for few seeds as a t interval is. A claim
-holds if its whole interval clears the bar, fails if none of it does, and is otherwise undecided.
+initial network. They are 95% percentile intervals, widened for few seeds as a t interval is.
+A claim holds if all of its interval clears the bar, fails if none does, and is otherwise undecided.
 """
 
 from collections.abc import Iterator

@@ -1,9 +1,11 @@
 """Running a job over a grid of settings and seeds, on local cores or on a Dask cluster."""
 
+import pickle
 import platform
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import partial
@@ -11,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import joblib
 import pandas as pd
 
@@ -24,7 +27,7 @@ __all__ = ["Failure", "SweepReport", "load_sweep", "run_sweep"]
 Job = Callable[..., pd.DataFrame]
 
 MAX_RUNS = 100_000
-CLUSTER_TIMEOUT_SECONDS = 30
+CONNECT_SECONDS, WORKER_SECONDS = 10, 60
 LIBRARIES = (
     *("autonomy-gym", "gymnasium", "numba", "numpy", "scipy"),
     *("sb3-contrib", "stable-baselines3", "torch"),
@@ -80,7 +83,8 @@ def run_sweep(
     seeds = check_integer("seeds", seeds)
     check_integer("the number of runs", seeds * store.n_points, maximum=MAX_RUNS)
     runs = [Run(seed, point) for seed in range(seeds) for point in range(store.n_points)]
-    failures = []
+    # Only the run's own process unpacks the job, so a failure to import it is that run's failure.
+    packed, failures = cloudpickle.dumps(job), []
     with _parallel(workers, scheduler) as parallel, store.claimed():
         pending = sorted(set(runs) - {run for run, _ in store.finished()})
         with (
@@ -88,7 +92,7 @@ def run_sweep(
             progress_bar(f"{len(pending):,} runs", len(pending), show=progress) as advance,
         ):
             attempt = joblib.delayed(_attempt)
-            tasks = (attempt(processes, job, run, store.settings(run)) for run in pending)
+            tasks = (attempt(processes, packed, run, store.settings(run)) for run in pending)
             for run, outcome in parallel(tasks):
                 if "columns" in outcome:
                     store.save(run, **outcome)
@@ -128,19 +132,24 @@ def _connect(scheduler: str) -> Iterator[Any]:
     except ImportError as error:
         raise ValueError("A cluster needs Dask: pip install 'autonomy-gym[dask]'.") from error
 
-    with Client(scheduler, timeout=CLUSTER_TIMEOUT_SECONDS, set_as_default=False) as client:
+    with Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False) as client:
         try:
-            client.wait_for_workers(1, timeout=CLUSTER_TIMEOUT_SECONDS)
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
             client.run(library_versions)
         except (ImportError, TimeoutError) as error:
             raise OSError(
                 f"The cluster at {scheduler} needs workers that have autonomy-gym: {error}"
             ) from error
-        yield client
+        try:
+            yield client
+        except CancelledError as error:
+            raise OSError(
+                f"Lost the cluster at {scheduler}. Finished runs are kept, so resume the sweep."
+            ) from error
 
 
 def _attempt(
-    processes: Processes, job: Job, run: Run, settings: dict[str, Any]
+    processes: Processes, job: bytes, run: Run, settings: dict[str, Any]
 ) -> tuple[Run, dict[str, Any]]:
     try:
         return run, processes.call(_execute, job, run.seed, settings)
@@ -149,10 +158,10 @@ def _attempt(
         return run, {"error": cause, "traceback": "".join(traceback.format_exception(error))}
 
 
-def _execute(job: Job, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+def _execute(job: bytes, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
     start = time.process_time()
     try:
-        table = pd.DataFrame(job(seed, **settings))
+        table = pd.DataFrame(pickle.loads(job)(seed, **settings))
         if taken := {"seed", *settings} & set(table.columns):
             raise ValueError(f"The job's table has the columns {taken}, which the sweep adds.")
         columns = as_stored(table.to_dict("list"))

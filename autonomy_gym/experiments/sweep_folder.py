@@ -1,4 +1,4 @@
-"""A sweep's folder: `sweep.json` says what is swept, and `runs/` has a file for each finished run."""
+"""A sweep's folder: `sweep.json` says what is swept, and each finished run is a file in `runs/`."""
 
 import json
 import math

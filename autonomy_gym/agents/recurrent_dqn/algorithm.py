@@ -239,23 +239,13 @@ class RecurrentDQN(DQN):
         n_actions = int(self.action_space.n)  # type: ignore[attr-defined]
         return np.where(coins < rate, (choices * n_actions).astype(np.int64), actions)
 
-    def _can_use_kernels(self) -> bool:
-        policy = self.policy
-        return (
-            policy.compiled
-            and policy.compiled_net.is_ready()
-            and policy.compiled_target.is_ready()
-            and policy.compiled_net.can_take_steps_of(policy.optimizer)
-        )
-
     def _update(self, batches: Iterator[Sequences]) -> Iterator[float]:
         """Take a step on each batch, and yield its loss."""
         policy, optimizer = self.policy, self.policy.optimizer
-        if self._can_use_kernels():
+        online, target = policy.compiled_net, policy.compiled_target
+        if policy.can_use_kernels() and target.is_ready() and online.can_take_steps_of(optimizer):
             for batch in batches:
-                yield policy.compiled_net.update(
-                    policy.compiled_target, batch, optimizer, self.double_q, self.max_grad_norm
-                )
+                yield online.update(target, batch, optimizer, self.double_q, self.max_grad_norm)
             return
         policy.set_training_mode(True)
         for batch in batches:

@@ -106,7 +106,7 @@ class SequenceReplayBuffer(ReplayBuffer):
         )
 
 
-class DictSequenceReplayBuffer(SequenceReplayBuffer, DictReplayBuffer):  # type: ignore[misc]
+class DictSequenceReplayBuffer(SequenceReplayBuffer, DictReplayBuffer):
     """The same for dictionary observations."""
 
 

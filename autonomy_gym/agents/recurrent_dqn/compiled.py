@@ -29,20 +29,22 @@ class CompiledNetwork:
 
     def __init__(self, network: RecurrentQNetwork) -> None:
         self.network = network
+        self._shapes = _shapes(network)
         self._fingerprint: list[int] = []
         self._is_plain = False
         self._adam_state: object = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy of a view is no view, so a copy starts afresh.
-        return type(self), (self.network,)
+        return type(self), (self.network,), {"_shapes": self._shapes}
 
     def is_ready(self) -> bool:
         fingerprint = _fingerprint(self.network)
         if fingerprint is None:
             return False
         if fingerprint != self._fingerprint:
-            self._is_plain = _is_plain(self.network)
+            # The kernels check no bounds, so the layers must fit together as when built.
+            self._is_plain = _is_plain(self.network) and _shapes(self.network) == self._shapes
             if self._is_plain:
                 self._adopt_parameters()
             self._fingerprint = _fingerprint(self.network) or []
@@ -76,13 +78,10 @@ class CompiledNetwork:
     ) -> float:
         """Take one step of Adam, and return the loss."""
         length, size = batch.actions.shape
+        steps = len(batch.waiting) + length + 1
+        inputs, index = self._tabulate(batch.observations, steps, size, axes=2)
         loss, gradient = kernels.loss_and_gradient(
-            self.flat,
-            target.flat,
-            self._layout,
-            *self._tabulate(batch.observations, len(batch.waiting) + length + 1, size, axes=2),
-            *batch[1:],
-            double_q,
+            self.flat, target.flat, self._layout, inputs, index, *batch[1:], double_q
         )
         group = optimizer.param_groups[0]
         settings: Any = tuple(
@@ -122,7 +121,7 @@ class CompiledNetwork:
         starts = dict(zip(self._ids, np.cumsum(sizes), strict=False))
         lstm: Any = network.lstm
         maps: list[Any] = [
-            *((layer.weight, layer.bias) for layer in network.encoder[::2]),
+            *((layer.weight, layer.bias) for layer in list(network.encoder)[::2]),
             (lstm.weight_ih_l0, lstm.bias_ih_l0),
             (lstm.weight_hh_l0, lstm.bias_hh_l0),
             (network.head.weight, network.head.bias),
@@ -168,6 +167,10 @@ def _fingerprint(network: RecurrentQNetwork) -> list[int] | None:
             if parameter is not None:
                 marks.append(parameter.data_ptr())
     return marks
+
+
+def _shapes(network: RecurrentQNetwork) -> list[th.Size]:
+    return [parameter.shape for parameter in network.parameters()]
 
 
 def _is_plain(network: RecurrentQNetwork) -> bool:

@@ -23,6 +23,7 @@ from autonomy_gym.agents.recurrent_dqn.arithmetic import (
 )
 
 INPUT_MAP, RECURRENT_MAP, HEAD = -3, -2, -1
+_NO_FLOOR = np.float32(-np.inf)
 # The moments of a dead unit decay into denormal numbers, on which many processors crawl.
 _NEGLIGIBLE = np.float32(1e-30)
 
@@ -33,11 +34,10 @@ def _weights(flat: Floats, layer: Ints) -> Floats:
 
 
 @kernel
-def _affine(parameters: Floats, layer: Ints, x: Floats, rectify: bool) -> Floats:
+def _affine(parameters: Floats, layer: Ints, x: Floats, floor: np.float32) -> Floats:
     out = np.empty((len(x), layer[2]), np.float32)
     write_inner_products(out, x, _weights(parameters, layer))
     bias = parameters[layer[1] : layer[1] + layer[2]]
-    floor = ZERO if rectify else np.float32(-np.inf)
     for row in range(out.shape[0]):
         for j in range(out.shape[1]):
             value = out[row, j] + bias[j]
@@ -64,10 +64,12 @@ def _unroll(
     the gates and the encoder's activations.
     """
     (steps, batch), hidden = index.shape, memory.shape[3]
+    if len(memory) != batch or hidden != layout[RECURRENT_MAP, 3]:
+        raise ValueError("The memory's shape doesn't fit the network and the observations.")
     activations = [inputs]
     for depth in range(len(layout) + INPUT_MAP):
-        activations.append(_affine(parameters, layout[depth], activations[-1], np.bool_(True)))
-    drive = _affine(parameters, layout[INPUT_MAP], activations[-1], np.bool_(False))
+        activations.append(_affine(parameters, layout[depth], activations[-1], ZERO))
+    drive = _affine(parameters, layout[INPUT_MAP], activations[-1], _NO_FLOOR)
     bias = parameters[layout[RECURRENT_MAP, 1] :]
     recurrent = _weights(parameters, layout[RECURRENT_MAP])
 
@@ -87,7 +89,7 @@ def _unroll(
             for j in range(hidden if waiting[t, b] else 0):
                 h[t + 1, b, j], c[t + 1, b, j] = h[t, b, j], c[t, b, j]
     outputs = h[1:].reshape(steps * batch, hidden)
-    values = _affine(parameters, layout[HEAD], outputs, np.bool_(False))
+    values = _affine(parameters, layout[HEAD], outputs, _NO_FLOOR)
     return values.reshape(steps, batch, layout[HEAD, 2]), memories, gates, activations
 
 
@@ -219,7 +221,7 @@ def _backpropagate(
         x = activations[depth]
         _write_gradient(gradient, layout[depth], x, d_out)
         if depth > 0:
-            d_above, d_out = d_out, np.zeros(x.shape, np.float32)
+            d_above, d_out = d_out, np.zeros((len(x), x.shape[1]), np.float32)
             add_product(d_out, d_above, _weights(parameters, layout[depth]))
             for row in range(x.shape[0]):
                 for j in range(x.shape[1]):

@@ -1,9 +1,9 @@
 """The loss on a batch of sequences, in torch.
 
 The online network starts from the stored memory z and reads o, o', ...; the target network starts
-from the stored z' and reads o', o'', .... Each step's target is r + γ Q_target(o', a'), where a' is
-the online network's greedy action under double Q-learning, and else the target network's. For one
-step with no burn-in and plain targets, that is DQN on samples (o, z, a, z', o', r).
+from the stored z' and reads o', o'', .... Each step's target is r + gamma Q_target(o', a'), where
+a' is the online network's greedy action under double Q-learning, and else the target network's. For
+one step with no burn-in and plain targets, that is DQN on samples (o, z, a, z', o', r).
 """
 
 from typing import Any
@@ -29,7 +29,8 @@ def sequence_loss(
         next_actions = (values[1:] if double_q else next_values).argmax(-1, keepdim=True)
         targets = rewards + discounts * next_values.gather(-1, next_actions)[..., 0]
     taken = values[:length].gather(-1, actions[..., None])[..., 0]
-    return (weights * smooth_l1_loss(taken, targets, reduction="none")).sum() / weights.sum()
+    errors = smooth_l1_loss(taken, targets, reduction="none")
+    return th.sum(weights * errors / weights.sum())
 
 
 def _unroll(

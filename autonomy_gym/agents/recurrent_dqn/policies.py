@@ -75,9 +75,18 @@ class MlpLstmPolicy(DQNPolicy):
         values, memory = self.q_net(obs, memory)
         return values.argmax(dim=1), memory
 
+    def can_use_kernels(self) -> bool:
+        """Whether the compiled kernels would do exactly what `forward` does."""
+        return (
+            self.compiled
+            and type(self).forward is MlpLstmPolicy.forward
+            and self.compiled_net.network is self.q_net
+            and self.compiled_net.is_ready()
+        )
+
     def read(self, observations: Any, memory: Floats) -> tuple[Ints, Floats]:
         """`forward` on a batch of arrays, with h and c stacked as (2, layers, batch, hidden)."""
-        if self.compiled and self.compiled_net.is_ready():
+        if self.can_use_kernels():
             return self.compiled_net.read(observations, memory)
         device = self.device
         h, c = th.as_tensor(memory, device=device).contiguous()
