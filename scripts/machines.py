@@ -73,7 +73,9 @@ def _slipping(n: int, n_env: int, rng: Generator) -> Floats:
 
 def _branching(n: int, n_env: int, rng: Generator) -> Floats:
     weights = rng.dirichlet(np.ones(rng.integers(2, 5)), (n, n_env))
-    return sum(weight[..., None] * _random_rows(n, n_env, rng) for weight in weights.transpose(2, 0, 1))
+    return sum(
+        weight[..., None] * _random_rows(n, n_env, rng) for weight in weights.transpose(2, 0, 1)
+    )
 
 
 def _dirichlet(n: int, n_env: int, rng: Generator) -> Floats:
@@ -114,6 +116,9 @@ def random_machine(family: str, n_states: int, n_env: int, rng: Generator) -> Ma
     return Machine(update, env_transitions, update.mean(axis=(0, 1)))
 
 
+LAYOUTS = ("even", "ragged", "few", "one run")
+
+
 def episode_lengths(layout: str, n_samples: int, rng: Generator) -> list[int]:
     if layout == "ragged":
         cuts = rng.choice(np.arange(1, n_samples), n_samples // 30 - 1, replace=False)
@@ -141,8 +146,14 @@ def add_nuisance(memory: list[Floats], kind: str, rng: Generator) -> list[Floats
 
 
 def smooth_memory(
-    n_episodes: int, n_steps: int, n_units: int, rng: Generator, *, persistence: float = 0.95,
-    gain: float = 0.5, squash: Callable[[Array], Array] = np.tanh,
+    n_episodes: int,
+    n_steps: int,
+    n_units: int,
+    rng: Generator,
+    *,
+    persistence: float = 0.95,
+    gain: float = 0.5,
+    squash: Callable[[Array], Array] = np.tanh,
 ) -> tuple[Floats, Floats]:
     """A memory that is a smooth function of a slow 4-D state, so that A_0 is 0, and that state."""
     shocks = rng.standard_normal((n_episodes, n_steps + 1, 4))

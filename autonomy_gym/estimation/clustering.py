@@ -98,7 +98,7 @@ def _views(
     points: Floats, limit: int, dynamics: Dynamics | None, rng: np.random.Generator
 ) -> Iterator[View]:
     """The memories as they are, and then without their noise if they have much."""
-    n_cells = min(max(N_SMALL_CELLS, 3 * limit), max(len(points) // 4, min(limit, len(points))))
+    n_cells = min(max(N_SMALL_CELLS, 2 * limit + 32), max(len(points) // 4, limit), len(points))
     cells = small_cells(points, n_cells, rng)
     yield View(points, cells)
     if dynamics is not None:
@@ -128,6 +128,6 @@ def _cut(
     blur = 0 if n_clusters or env.samples.reactive else BLUR
     cuts = [(view.cut(limit, blur, rng), view) for view in views]
     if len(cuts) > 1:
-        cuts.sort(key=lambda cut: held_out_information(cut[0], env.classes, env.samples))
+        cuts.sort(key=lambda cut: held_out_information(cut[0], env.classes, env.samples)[-1])
     memory, view = cuts[-1]
     return replace(env_symbols(memory, env), finer=view.cut(2 * limit, blur / 2, rng))

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autonomy_gym._types import Floats, Ints
-from autonomy_gym.estimation.geometry import covariance, means
+from autonomy_gym.estimation.geometry import covariance, scatter_between
 from autonomy_gym.estimation.labels import combine, count
 
 # The weight of a unit that shows no structure of its own.
@@ -102,10 +102,7 @@ class Dynamics:
             yield np.sum(scatters, axis=0), n_classes * features.shape[1]
 
         contexts = combine(cells, self.env_cells)
-        weighted = (
-            means(target, contexts) * np.sqrt(np.bincount(contexts), dtype=np.float32)[:, None]
-        )
-        yield weighted.T @ weighted, count(contexts)
+        yield scatter_between(target, contexts), count(contexts)
 
 
 def _explained(target: Floats, features: Floats) -> Floats:

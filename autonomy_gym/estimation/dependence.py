@@ -31,7 +31,7 @@ def depends_on(
 
 
 def held_out_gain(outcome: Ints, contexts: list[Ints], group: Ints) -> Floats:
-    """The bits gained on each sample by predicting from the last context instead of the first.
+    """The bits gained on each sample by predicting from each later context instead of the first.
 
     A sample is predicted from the counts of the other groups alone. Each context splits the one
     before it, and falls back on that one's prediction.
@@ -47,15 +47,17 @@ def held_out_gain(outcome: Ints, contexts: list[Ints], group: Ints) -> Floats:
         best: Floats = chances[np.log(chances).sum(axis=1).argmax()]
         return best
 
-    base = chances = predict(contexts[0], 1 / count(outcome))
+    chances = [predict(contexts[0], 1 / count(outcome))]
     for context in contexts[1:]:
-        chances = predict(context, chances)
-    return np.log2(chances / base)
+        chances.append(predict(context, chances[-1]))
+    gains: Floats = np.log2(chances[1:] / chances[0])
+    return gains
 
 
-def held_out_information(memory: Ints, env: Ints, samples: Samples) -> float:
-    """What S and E tell about S' in episodes that the predictor has not seen."""
+def held_out_information(memory: Ints, env: Ints, samples: Samples) -> Floats:
+    """What S alone, and S with E, tell about S' in episodes that the predictor has not seen."""
     after, stratum = memory[samples.after], samples.stratum
     before = combine(memory[samples.before], stratum)
     gains = held_out_gain(after, [stratum, before, combine(before, env)], samples.group)
-    return float(gains.mean())
+    informations: Floats = gains.mean(axis=1)
+    return informations

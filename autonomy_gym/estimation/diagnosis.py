@@ -20,12 +20,13 @@ def diagnose(
 ) -> Diagnostics:
     n_symbols = count(symbols.memory)
     sampling = _sampling_advice(samples, triples, terms, discretizer)
+    finer = "discretizer=Clusters(n) with a larger n" if discretizer.corrects_bias else "more bins"
     resolution = []
     if _gain_from_finer(samples, symbols) > MAX_GAIN:
         resolution.append(
             f"The memory has more structure than {n_symbols:,} symbols show, so A_m and A* are "
-            "lower bounds. Compare results only at the same resolution, or record more steps and "
-            "give the discretizer more clusters or bins."
+            "lower bounds, to compare at equal settings only. For a finer view, record more steps "
+            f"and pass {finer}."
         )
     if symbols.loses_env:
         resolution.append(
@@ -67,7 +68,7 @@ def _sampling_advice(
 
 
 def _gain_from_finer(samples: Samples, symbols: Symbols) -> float:
-    """How much more (S, E) tells about S' on held-out episodes with finer symbols."""
+    """How much more S, or S with E, tells about S' on held-out episodes with finer symbols."""
     if symbols.finer is None or count(symbols.finer) <= count(symbols.memory):
         return 0.0
     # A reactive agent's symbols for E are those of S', which tell everything at any resolution.
@@ -75,4 +76,4 @@ def _gain_from_finer(samples: Samples, symbols: Symbols) -> float:
     coarse, fine = (
         held_out_information(labels, env, samples) for labels in (symbols.memory, symbols.finer)
     )
-    return fine - coarse
+    return float((fine - coarse).max())

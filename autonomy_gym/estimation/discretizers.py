@@ -11,10 +11,15 @@ from autonomy_gym.estimation.clustering import cluster
 from autonomy_gym.estimation.labels import label_rows, singleton_share
 from autonomy_gym.estimation.samples import Samples, Symbols
 
+MAX_CLUSTERS = 1024
+
 
 @runtime_checkable
 class Discretizer(Protocol):
+    """Turns samples into symbols. It draws only from `rng`, so a seed fixes the result."""
+
     corrects_bias: ClassVar[bool]
+    """Whether the measures are corrected for the finite sample, or are those of plain counts."""
 
     def symbols(self, samples: Samples, rng: np.random.Generator) -> Symbols: ...
 
@@ -73,14 +78,20 @@ def _bin(values: Floats, low: Array | float, high: Array | float, n_bins: int) -
 
 @dataclass(frozen=True)
 class Clusters:
-    """Clusters of memories, with bias correction."""
+    """The default estimator: clusters of memories, with the bias of a finite sample removed.
+
+    Args:
+        n_clusters: The most clusters to use. By default, a memory with separate states gets a
+            cluster for each, and any other is measured at one fixed resolution.
+    """
 
     n_clusters: int | None = None
     corrects_bias: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.n_clusters is not None:
-            object.__setattr__(self, "n_clusters", check_integer("n_clusters", self.n_clusters))
+            n_clusters = check_integer("n_clusters", self.n_clusters, maximum=MAX_CLUSTERS)
+            object.__setattr__(self, "n_clusters", n_clusters)
 
     def symbols(self, samples: Samples, rng: np.random.Generator) -> Symbols:
         return cluster(samples, self.n_clusters, rng)

@@ -17,6 +17,8 @@ from autonomy_gym.estimation.trajectories import Trajectories
 from autonomy_gym.information.decomposition import METHODS
 from autonomy_gym.information.measures import Measures
 
+MAX_HISTORY = 100
+
 
 class EstimationWarning(UserWarning):
     """An estimate is undersampled or under-resolved. The message says what to change."""
@@ -35,8 +37,18 @@ class Estimator:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("history", "burn_in", "seed"):
-            object.__setattr__(self, name, check_integer(name, getattr(self, name), minimum=0))
+        if isinstance(self.discretizer, type) or not isinstance(
+            self.discretizer, Discretizer | None
+        ):
+            raise ValueError(
+                "discretizer must be ag.Clusters(), ag.Bins() or None, with the parentheses, "
+                f"got {self.discretizer!r}."
+            )
+        for name, maximum in (("history", MAX_HISTORY), ("burn_in", None), ("seed", None)):
+            value = check_integer(name, getattr(self, name), minimum=0, maximum=maximum)
+            object.__setattr__(self, name, value)
+        for name in ("condition_on_time", "intervals"):
+            check_choice(name, getattr(self, name), (False, True))
         check_choice("pid", self.pid, METHODS)
 
     def __call__(self, trajectories: Trajectories, previous: Measures | None = None) -> Measures:
@@ -73,6 +85,25 @@ def estimate(
     intervals: bool = True,
     reactive: bool = False,
 ) -> Measures:
+    """Estimate the autonomy measures of recorded episodes, in bits.
+
+    A result that is undersampled or under-resolved comes with an `EstimationWarning`.
+
+    Args:
+        memory: An array or tensor `(episodes, T+1, units)`, a list of `(T+1, units)` of any
+            lengths, or a single run `(T+1, units)`. Integers are labels, used as they are.
+        env_states: The T states that each episode's agent read: numbers, strings, arrays, or
+            tuples and dicts of those. `env_states[t]` takes `memory[t]` to `memory[t + 1]`.
+        discretizer: `Clusters()` by default. `Bins()` is the estimator of Ingel et al.
+        history: m in A_m: how many earlier states count as part of E.
+        pid: `"broja"` or `"sx"`.
+        burn_in: How many steps to drop from the start of each episode.
+        seed: The same seed gives the same result.
+        condition_on_time: Whether every measure is given the time step, so that a clock reads 0.
+        intervals: Whether to report 95% intervals. `Bins` is faster without.
+        reactive: Whether each memory is by construction a function of the state just read. A_m is
+            then exactly 0, and `env_states` may be None.
+    """
     estimator = Estimator(discretizer, history, pid, burn_in, condition_on_time, intervals, seed)
     measures = estimator(Trajectories.from_episodes(memory, env_states, reactive=reactive))
     if measures.diagnostics.advice:
@@ -83,5 +114,8 @@ def estimate(
 def resolution_curve(
     trajectories: Trajectories, resolutions: Iterable[int] = (2, 4, 8, 16, 32, 64), **options: Any
 ) -> dict[int, Measures]:
-    """The measures with each number of clusters. `options` are those of `Estimator`."""
+    """The measures with each number of clusters. `options` are those of `Estimator`.
+
+    They level off where the clusters have caught all that matters in the memory.
+    """
     return {n: Estimator(Clusters(n), **options)(trajectories) for n in resolutions}

@@ -1,8 +1,8 @@
 """Points in space: their main directions, and cells that cover them."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from autonomy_gym._jit import kernel
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.estimation.labels import relabel
 
@@ -18,7 +18,7 @@ def standardize(rows: Floats) -> Floats:
     """Center each column and give it a variance of about 1. Drop those that are constant."""
     high, low = rows.max(axis=0).astype(float), rows.min(axis=0).astype(float)
     # What varies only in its last few digits is a constant with rounding errors.
-    rounding = 32 * float(np.finfo(np.result_type(rows, np.float32)).eps)
+    rounding = 8 * float(np.finfo(np.result_type(rows, np.float32)).eps)
     varies = high - low > rounding * np.maximum(high, -low)
     span, middle = (high - low)[varies], (high + low)[varies] / 2
     points = np.empty((len(rows), len(span)), dtype=np.float32)
@@ -88,10 +88,25 @@ def blurred(points: Floats, spread: float, rng: np.random.Generator) -> Floats:
 def means(points: Floats, labels: Ints) -> Floats:
     """The mean of the points with each label."""
     sizes = np.bincount(labels)
-    shares = (1 / sizes[labels]).astype(points.dtype)
-    membership = csr_array((shares, labels, np.arange(len(labels) + 1)), (len(labels), len(sizes)))
-    centers: Floats = membership.T @ points
-    return centers
+    sums = np.zeros((len(sizes), points.shape[1]))
+    _add_rows(
+        np.ascontiguousarray(points, np.float32), np.ascontiguousarray(labels, np.int64), sums
+    )
+    return (sums / sizes.clip(min=1)[:, None]).astype(np.float32)
+
+
+@kernel
+def _add_rows(points: Floats, labels: Ints, sums: Floats) -> None:
+    for i in range(len(labels)):
+        for j in range(points.shape[1]):
+            sums[labels[i], j] += points[i, j]
+
+
+def scatter_between(points: Floats, labels: Ints) -> Floats:
+    """The scatter matrix of centered points, had each been moved to the mean for its label."""
+    centers = means(points, labels)
+    scatter: Floats = (centers.T * np.bincount(labels)) @ centers
+    return scatter
 
 
 def refine(points: Floats, labels: Ints, steps: int) -> Ints:

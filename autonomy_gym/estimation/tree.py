@@ -14,8 +14,8 @@ from scipy.special import digamma
 from autonomy_gym._jit import kernel
 from autonomy_gym._types import Bools, Floats, Ints
 from autonomy_gym.estimation.dependence import held_out_gain
-from autonomy_gym.estimation.geometry import covariance, means
-from autonomy_gym.estimation.labels import combine, count, relabel
+from autonomy_gym.estimation.geometry import covariance, scatter_between
+from autonomy_gym.estimation.labels import combine, count
 
 MAX_LEAVES = 64
 MIN_LEAF = 4
@@ -63,9 +63,7 @@ def _discriminants(features: Floats, labels: Ints, is_odd: Bools) -> Floats:
 
     def between(rows: Bools) -> Floats:
         half = points[rows] - points[rows].mean(axis=0)
-        outcome, given, pair = (
-            covariance(means(half, row)[row]) for row in map(relabel, labels[:, rows])
-        )
+        outcome, given, pair = (scatter_between(half, row) for row in labels[:, rows])
         scatter: Floats = outcome + pair - given
         return scatter
 
@@ -77,9 +75,9 @@ def _discriminants(features: Floats, labels: Ints, is_odd: Bools) -> Floats:
 def _helps(side: Ints, outcome: Ints, given: Ints, group: Ints, n_groups: int) -> bool:
     gains = np.zeros(len(side))
     for context in (0 * side, given):
-        gains += held_out_gain(outcome, [context, combine(context, side)], group)
+        gains += held_out_gain(outcome, [context, combine(context, side)], group)[0]
         # Counting the same samples twice sharpens a prediction, with or without a split.
-        gains -= held_out_gain(outcome, [context, context], group)
+        gains -= held_out_gain(outcome, [context, context], group)[0]
     totals = np.bincount(group, gains, n_groups)
     return bool(totals.sum() > 1 + SIGNIFICANT * totals.std(ddof=1) * np.sqrt(n_groups))
 
