@@ -55,6 +55,7 @@ def inner(function: Function) -> Function:
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    _cache: Any
     _is_compiling = False
 
     def compile(self, sig: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Tables of (S', S, E) from a small LSTM that has learned to play the repeating pattern."""
+"""Tables of (S', S, E) from a small LSTM partway through learning the repeating pattern."""
 
 from functools import cache
 
@@ -10,9 +10,9 @@ from sklearn.cluster import KMeans
 import autonomy_gym  # noqa: F401 (registers the environments)
 from autonomy_gym.information.joint import JointTable
 
-PATTERN, EPISODE_STEPS, N_UNITS, N_BINS = (2, 1, 1), 30, 16, 15
-# Enough to learn the task, while the memory still carries traces of earlier cycles.
-TRAINING_STEPS = 60
+PATTERN, EPISODE_STEPS, N_UNITS, N_BINS = (2, 1, 1), 30, 32, 15
+# A fully trained memory is so tidy that its table leaves the solver nothing to do.
+TRAINING_STEPS = 15
 
 
 def rollouts(hide_prob: float, n_samples: int) -> tuple[np.ndarray, np.ndarray]:

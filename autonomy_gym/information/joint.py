@@ -44,7 +44,8 @@ class JointTable(NamedTuple):
         if count == 0:
             raise ValueError("joint is empty or all zero. Pass at least one positive mass.")
         if count < len(masses):
-            t, x, y, masses = (column[:count].copy() for column in (t, x, y, masses))
+            t, x, y = t[:count].copy(), x[:count].copy(), y[:count].copy()
+            masses = masses[:count].copy()
         return cls(t, x, y, masses)
 
 
@@ -55,7 +56,8 @@ def as_table(joint: Any) -> JointTable:
     if hasattr(joint, "tocoo"):
         _check_three_axes(joint.shape)
         entries = joint.tocoo()
-        return JointTable.from_columns(*entries.coords, weights=entries.data)  # type: ignore[misc]
+        t, x, y = entries.coords
+        return JointTable.from_columns(t, x, y, entries.data)
     if isinstance(joint, Mapping):
         return _from_mapping(joint)
     try:
@@ -65,8 +67,8 @@ def as_table(joint: Any) -> JointTable:
     if dense.ndim == 0:
         raise ValueError(f"joint must be {FORMS}, got {type(joint).__name__}.")
     _check_three_axes(dense.shape)
-    support = np.nonzero(dense != 0)
-    return JointTable.from_columns(*support, weights=dense[support])
+    t, x, y = np.nonzero(dense != 0)
+    return JointTable.from_columns(t, x, y, dense[t, x, y])
 
 
 def _check_three_axes(shape: tuple[int, ...]) -> None:
@@ -84,7 +86,7 @@ def _from_mapping(joint: Mapping[Any, Any]) -> JointTable:
     for axis in range(3):
         codes: dict[Hashable, int] = {}
         columns.append([codes.setdefault(key[axis], len(codes)) for key in joint])
-    return JointTable.from_columns(*columns, weights=list(joint.values()))
+    return JointTable.from_columns(columns[0], columns[1], columns[2], list(joint.values()))
 
 
 def _as_masses(values: Any) -> Floats:
@@ -95,7 +97,7 @@ def _as_masses(values: Any) -> Floats:
         raise ValueError(f"joint must hold probabilities or counts, got dtype {masses.dtype}.")
     try:
         return np.array(masses, dtype=float)
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"joint must hold probabilities or counts: {error}.") from None
 
 

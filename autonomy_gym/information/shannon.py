@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonomy_gym._jit import inner, kernel
+from autonomy_gym._jit import kernel, subroutine
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.information.joint import as_table, number_pairs
 
@@ -72,6 +72,6 @@ def conditional_entropy(target: Ints, condition: Ints, p: Floats) -> float:
     return nats / NATS_PER_BIT if nats > 0 else 0.0
 
 
-@inner
+@subroutine
 def x_log_x(x: float) -> float:
     return x * log(x) if x != 0 else 0.0

@@ -5,7 +5,7 @@ It is the mean of log p(t | S1 = s1 or S2 = s2) − log p(t) over the triples, a
 
 import numpy as np
 
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._types import Array, Ints
 from autonomy_gym.information.joint import JointTable, number_pairs
 
 
@@ -14,7 +14,7 @@ def shared_information(table: JointTable) -> float:
     # A mass that underflows here would turn its term, which is 0, into NaN.
     p = np.maximum(masses / masses.sum(), np.finfo(float).smallest_subnormal)
 
-    def mass_like(first: Ints, second: Ints) -> Floats:
+    def mass_like(first: Ints, second: Ints) -> Array:
         """For each triple, the mass of all that agree with it in both columns."""
         pairs = number_pairs(first, second)[0]
         return np.bincount(pairs, p)[pairs]

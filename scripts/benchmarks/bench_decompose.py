@@ -18,7 +18,8 @@ PEER = "cvxpy + Clarabel"
 
 
 def usual_tables() -> Iterator[tuple[str, JointTable]]:
-    for hide_prob in (0.0, 0.5, 0.9):
+    yield "LSTM, hide_prob 0, bins, 600 samples", binned(*rollouts(0.0, 600))
+    for hide_prob in (0.5, 0.9):
         for n_samples in (600, 6000):
             episodes = rollouts(hide_prob, n_samples)
             yield f"LSTM, hide_prob {hide_prob}, bins, {n_samples:,} samples", binned(*episodes)

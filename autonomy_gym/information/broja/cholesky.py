@@ -23,6 +23,8 @@ llvmlite.binding.add_symbol(
 _dpotrf = types.ExternalFunction("autonomy_gym_dpotrf", types.void(*[types.voidptr] * 5))
 _UPPER = ord("U")
 
+Index = int | np.int64
+
 
 class Matrix(NamedTuple):
     """Row i holds the columns from `first[i]` to i, and (i, j) lies at `values[offset[i] + j]`."""
@@ -33,7 +35,7 @@ class Matrix(NamedTuple):
 
 
 @inner
-def factor(matrix: Matrix, start: int, stop: int) -> bool:
+def factor(matrix: Matrix, start: Index, stop: int) -> bool:
     """Return whether the block was positive definite."""
     values, offset, first = matrix
     for i in range(start, stop):
@@ -59,7 +61,7 @@ def factor_square(matrix: Matrix, size: int, arguments: Ints) -> bool:
 
 
 @inner
-def solve(matrix: Matrix, start: int, stop: int, x: Floats) -> None:
+def solve(matrix: Matrix, start: Index, stop: int, x: Floats) -> None:
     """Replace `x[start:stop]` by its product with the inverse of the factored block."""
     values, offset, first = matrix
     for i in range(start, stop):
@@ -72,7 +74,7 @@ def solve(matrix: Matrix, start: int, stop: int, x: Floats) -> None:
 
 
 @inner
-def _dot(left: Floats, left_at: int, right: Floats, right_at: int, length: int) -> float:
+def _dot(left: Floats, left_at: Index, right: Floats, right_at: Index, length: Index) -> float:
     total = 0.0
     for k in range(length):
         total += left[np.uint64(left_at + k)] * right[np.uint64(right_at + k)]
@@ -81,7 +83,7 @@ def _dot(left: Floats, left_at: int, right: Floats, right_at: int, length: int) 
 
 @inner
 def add_multiple(
-    total: Floats, total_at: int, weight: float, term: Floats, term_at: int, length: int
+    total: Floats, total_at: Index, weight: float, term: Floats, term_at: Index, length: Index
 ) -> None:
     for k in range(length):
         total[np.uint64(total_at + k)] += weight * term[np.uint64(term_at + k)]

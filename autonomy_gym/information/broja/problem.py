@@ -77,9 +77,9 @@ def _margin(
     for i in range(len(p)):
         s, pure = symbols[i], -1 - target[i]
         merged[s] = pure if merged[s] == 0 or merged[s] == pure else s + 1
-    merged = number_pairs(merged, merged)[0]
+    renumbered = number_pairs(merged, merged)[0]
     for i in range(len(p)):
-        symbols[i] = merged[symbols[i]]
+        symbols[i] = renumbered[symbols[i]]
 
     lines, n_lines = number_pairs(target, symbols)
     line_target, line_symbol = np.zeros(n_lines, np.int64), np.zeros(n_lines, np.int64)
