@@ -5,7 +5,13 @@ from typing import Annotated
 
 import typer
 
-from autonomy_gym.cli.options import EnvSettings, new_run_folder, parse_settings
+from autonomy_gym.cli.options import (
+    EnvSettings,
+    Overwrite,
+    new_run_folder,
+    parse_settings,
+    refuse_to_replace,
+)
 from autonomy_gym.envs.making import make_env
 
 
@@ -28,9 +34,7 @@ def empowerment(
             help="The folder for the figure and the table. [default: a new runs/empowerment_N]"
         ),
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace earlier results of this command.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw empowerment, causal path entropy and their difference, for every state."""
     from autonomy_gym.exact.control import control_values
@@ -38,9 +42,8 @@ def empowerment(
     from autonomy_gym.experiments.state_maps import Board
 
     arguments = ({} if layout is None else {"layout": layout}) | parse_settings(settings)
-    earlier = [out / name for name in FILES if (out / name).exists()] if out else []
-    if earlier and not overwrite:
-        raise FileExistsError(f"{earlier[0]} exists. Choose another folder, or pass --overwrite.")
+    if out and not overwrite:
+        refuse_to_replace(out / name for name in FILES)
 
     with make_env(env, **arguments) as world:
         results = control_values(

@@ -1,12 +1,13 @@
 """`autonomy-gym grid`: the grid study of Ingel et al. (2022)."""
 
-from itertools import count, product
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from autonomy_gym._checks import check_choice, check_integer, check_probability
+from autonomy_gym.cli.options import Overwrite, new_run_folder, refuse_to_replace
 
 if TYPE_CHECKING:
     from autonomy_gym.information.measures import Measures
@@ -39,9 +40,7 @@ def grid(
     tensorboard: Annotated[
         Path | None, typer.Option(help="Also log the printed tables as runs in this folder.")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace earlier results of this command.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Reproduce the paper's grid study exactly, with the optimal policy beside the published."""
     from autonomy_gym.exact.grid import GREEDY_RULES
@@ -55,18 +54,16 @@ def grid(
     check_choice("--pid", pid, report.PIDS)
     cases = [report.Case(prob, rule, start, pid) for prob, rule in product(probs, GREEDY_RULES)]
     runs = {case: tensorboard / case.run_name for case in cases} if tensorboard else {}
-    folder = out or next(f for n in count(1) if not (f := Path("runs", f"grid_{n}")).exists())
-
-    earlier = [folder / name for name in report.FILES if (folder / name).exists()]
-    earlier += [file for run in runs.values() for file in report.event_files(run)]
-    if earlier and not overwrite:
-        raise FileExistsError(f"{earlier[0]} exists. Choose another folder, or pass --overwrite.")
+    if not overwrite:
+        refuse_to_replace([out / name for name in report.FILES] if out else [])
+        refuse_to_replace(file for run in runs.values() for file in report.event_files(run))
 
     studies = report.run_studies(probs, size, discount)
     print(f"In bits. S is the destination corners and E the food; {start} start, {pid}.")
     for case in cases:
         print(f"\nvanish_prob {case.vanish_prob}, {report.RULE_NAMES[case.greedy]} ({case.greedy})")
         _print_study(studies[case])
+    folder = out or new_run_folder("grid")
     report.save_report(studies, folder)
     print(f"\nWrote {', '.join(report.FILES)} to {folder}")
     for case, run in runs.items():

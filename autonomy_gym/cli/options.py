@@ -24,6 +24,21 @@ EnvStateChoice = Annotated[
         help="What E is. [default: the state where the environment has one]",
     ),
 ]
+EnvId = Annotated[str, typer.Option(help="A Gymnasium id.")]
+Agent = Annotated[str, typer.Option(metavar="recurrent-ppo|recurrent-dqn", help="The algorithm.")]
+Steps = Annotated[int | None, typer.Option(help="Timesteps of a run. [default: the preset's]")]
+EvalFreq = Annotated[
+    int | None, typer.Option(help="Timesteps between measurements. [default: 50 in a run]")
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace earlier results of this command.")
+]
+
+
+def refuse_to_replace(files: Iterable[Path]) -> None:
+    for file in files:
+        if file.exists():
+            raise FileExistsError(f"{file} exists. Choose another folder, or pass --overwrite.")
 
 
 def new_run_folder(command: str) -> Path:

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
+from autonomy_gym.cli.options import Overwrite, refuse_to_replace
+
 
 def plot(
     folder: Annotated[Path, typer.Argument(help="The folder of a sweep, finished or not.")],
     out: Annotated[
         Path | None, typer.Option(help="The folder for the figures. [default: FOLDER/figures]")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace figures of the same names in --out.")
-    ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Draw a sweep as Figures 7 to 10 and A3 of Ingel et al. (2022).
 
@@ -26,9 +26,8 @@ def plot(
     results = SweepFolder.open(folder)
     figures = sweep_figures(results.table(), results.grid)
     paths = {name: (out or folder / "figures") / name for name in figures}
-    earlier = [path for path in paths.values() if path.exists()]
-    if earlier and out and not overwrite:
-        raise FileExistsError(f"{earlier[0]} exists. Choose another --out, or pass --overwrite.")
+    if out and not overwrite:
+        refuse_to_replace(paths.values())
     for name, path in paths.items():
         save_figure(figures[name](), path)
         print(f"{'Redrew' if path in earlier else 'Drew'} {path}")

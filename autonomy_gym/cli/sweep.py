@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from autonomy_gym.cli.options import EnvSettings, EnvStateChoice, parse_settings, parse_value
+from autonomy_gym.cli.options import (
+    Agent,
+    EnvId,
+    EnvSettings,
+    EnvStateChoice,
+    EvalFreq,
+    Steps,
+    parse_settings,
+    parse_value,
+)
 
 if TYPE_CHECKING:
     from autonomy_gym.experiments.sweep import Job
@@ -32,18 +41,12 @@ def sweep(
         ),
     ] = None,
     seeds: Annotated[int, typer.Option(help="Runs for each combination of values.")] = 5,
-    env: Annotated[str, typer.Option(help="A Gymnasium id.")] = "RepeatingPattern-v0",
+    env: EnvId = "RepeatingPattern-v0",
     settings: EnvSettings = None,
-    agent: Annotated[
-        str, typer.Option(metavar="recurrent-ppo|recurrent-dqn", help="The algorithm.")
-    ] = "recurrent-ppo",
-    steps: Annotated[
-        int | None, typer.Option(help="Timesteps of a run. [default: the preset's]")
-    ] = None,
+    agent: Agent = "recurrent-ppo",
+    steps: Steps = None,
     env_state: EnvStateChoice = None,
-    eval_freq: Annotated[
-        int | None, typer.Option(help="Timesteps between measurements. [default: 50 in a run]")
-    ] = None,
+    eval_freq: EvalFreq = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:

@@ -10,26 +10,29 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from autonomy_gym._checks import check_integer
-from autonomy_gym.cli.options import EnvSettings, EnvStateChoice, new_run_folder, parse_settings
+from autonomy_gym.cli.options import (
+    Agent,
+    EnvId,
+    EnvSettings,
+    EnvStateChoice,
+    EvalFreq,
+    Steps,
+    new_run_folder,
+    parse_settings,
+)
 
 if TYPE_CHECKING:
     from autonomy_gym.callbacks.periodic import Result
 
 
 def train(
-    env: Annotated[str, typer.Option(help="A Gymnasium id.")] = "RepeatingPattern-v0",
+    env: EnvId = "RepeatingPattern-v0",
     settings: EnvSettings = None,
-    agent: Annotated[
-        str, typer.Option(metavar="recurrent-ppo|recurrent-dqn", help="The algorithm.")
-    ] = "recurrent-ppo",
-    steps: Annotated[
-        int | None, typer.Option(help="Timesteps to train for. [default: the preset's]")
-    ] = None,
+    agent: Agent = "recurrent-ppo",
+    steps: Steps = None,
     seed: Annotated[int, typer.Option(help="Decides the training and the measurements.")] = 0,
     env_state: EnvStateChoice = None,
-    eval_freq: Annotated[
-        int | None, typer.Option(help="Timesteps between measurements. [default: 50 in the run]")
-    ] = None,
+    eval_freq: EvalFreq = None,
     save_rollouts: Annotated[
         bool, typer.Option("--save-rollouts", help="Keep each measurement's rollouts.")
     ] = False,

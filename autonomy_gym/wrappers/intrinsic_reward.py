@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
-from autonomy_gym._checks import check_choice, check_integer
+from autonomy_gym._checks import check_choice, check_integer, check_number
 from autonomy_gym._types import Floats
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv
@@ -42,9 +40,8 @@ class IntrinsicReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruct
         gym.Wrapper.__init__(self, env)
         self.measure = check_choice("measure", measure, ("empowerment", "causal_path_entropy"))
         self.horizon = check_integer("horizon", horizon)
-        if not isinstance(weight, Real) or not np.isfinite(float(weight)):
-            raise ValueError(f"weight must be a finite number, got {weight!r}.")
-        self.weight: float = float(weight)
+        weight = check_number("weight", weight)
+        self.weight: float = weight
         self.bits: Floats = _map(dynamics(env, sensor), measure, self.horizon, sensor)
         self._world: Any = env.unwrapped
 
