@@ -1,4 +1,4 @@
-"""Print the calibration tables of docs/estimation.md: `python -m scripts.calibrate [SEED] [REPEATS]`."""
+"""Print the tables of docs/estimation.md: `python -m scripts.calibrate [SEED] [REPEATS]`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -108,7 +108,10 @@ ROWS: list[tuple[str, float, Callable[[Generator], Case]]] = [
 
 
 def machine_table(seed: int, repeats: int) -> Iterator[str]:
-    yield "| Agent | Cases | Mean error | Worst error | Coverage | Flagged | Off by 0.2, no flag | Mean error of `Bins` |"
+    yield (
+        "| Agent | Cases | Mean error | Worst error | Coverage | Flagged | Off by 0.2, no flag "
+        "| Mean error of `Bins` |"
+    )
     yield "|---|" + "--:|" * 7
     for row, (name, share, case) in enumerate(ROWS):
         rngs = np.random.default_rng([seed, row]).spawn(max(int(share * repeats), 1))
@@ -125,7 +128,7 @@ def machine_table(seed: int, repeats: int) -> Iterator[str]:
 
 
 def smooth_errors(rng: Generator) -> list[float]:
-    """The error of A_0 for a smooth memory, and of its rise with a sticky bit, by each estimator."""
+    """By each estimator, the error of a smooth memory's A_0, and of its rise with a sticky bit."""
     shape = rng.choice([(100, 30), (30, 100), (10, 300), (1, 3000)])
     smooth, env = machines.smooth_memory(
         *shape,
@@ -153,7 +156,8 @@ def smooth_table(seed: int, repeats: int) -> Iterator[str]:
     yield "|---|" + "--:|" * 4
     for column, name in enumerate(["A_0, which is 0", "The rise of A_0 with a sticky bit"]):
         ours, papers = errors[:, column], errors[:, column + 2]
-        yield f"| {name} | {len(ours)} | {ours.mean():.3f} | {ours.max():.3f} | {papers.mean():.2f} |"
+        cells = f"{len(ours)} | {ours.mean():.3f} | {ours.max():.3f} | {papers.mean():.2f}"
+        yield f"| {name} | {cells} |"
 
 
 def main(seed: int = 2022, repeats: int = 200) -> None:

@@ -44,6 +44,8 @@ BLUR = 0.05
 # Shares of the variance: one that may go unresolved, and one of noise that is worth removing.
 NEGLIGIBLE = 1e-4
 MUCH_NOISE = 0.03
+# A saturated unit's last flicker must not weigh as much as a working unit's whole range.
+FAINT_UNIT = 0.005
 MAX_DIMENSIONS = 64
 N_SMALL_CELLS = 100
 
@@ -65,7 +67,7 @@ def cluster(samples: Samples, n_clusters: int | None, rng: np.random.Generator) 
     env = Environment(samples, rng)
     if samples.memory.dtype.kind != "f":
         return env_symbols(label_rows(samples.memory), env)
-    points = standardize(samples.memory)
+    points = standardize(samples.memory, FAINT_UNIT)
     if points.size == 0:
         return env_symbols(np.zeros(len(points), dtype=int), env)
     if not samples.reactive:

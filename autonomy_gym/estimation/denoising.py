@@ -27,7 +27,7 @@ def structure(values: Floats, before: Ints) -> Floats:
         np.einsum("ij,ij->j", values[before], values[before + 1]) / len(before) / variances
     )
     kurtosis = np.einsum("ij,ij->j", squares, squares) / len(values) / variances**2 - 3
-    evidence: Floats = np.maximum(np.abs(persistence), np.abs(kurtosis) / 6)
+    evidence: Floats = np.maximum(np.abs(persistence), np.abs(kurtosis) / 4)
     return evidence
 
 

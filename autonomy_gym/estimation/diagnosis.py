@@ -10,7 +10,7 @@ from autonomy_gym.information.measures import Diagnostics
 # Plain counts are biased once this share of the triples occurs only once.
 MAX_SINGLETONS = 0.15
 # In bits: the half-width of an interval, an extrapolation, and the gain from finer symbols.
-MAX_MARGIN = 0.25
+MAX_MARGIN = 0.21
 MAX_EXTRAPOLATION = 0.25
 MAX_GAIN = 0.1
 

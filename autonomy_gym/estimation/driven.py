@@ -4,6 +4,8 @@ Cells of E by distance would invent autonomy, because S tells where in its cell 
 memory is cut along two kinds of direction. *Driven* directions are those that E predicts best, and
 a symbol of E is the cell that it predicts. *Own* directions are those that still differ between
 episodes that meet in nearly the same E. They get cells of their own, however small their variance.
+That difference, the *nugget* of geostatistics, is 0 for any smooth function of E, even for one that
+no model fits.
 
 What invented autonomy remains is measured on surrogates that have none: E's prediction plus the
 residual of a random other step.
@@ -35,11 +37,12 @@ FAINT_DRIVEN, FAINT_OWN = 0.01, 0.5
 # the range over which an own one gains its weight.
 MOST_FOR_DRIVEN = 0.5
 OWN_RAMP = (0.1, 0.33)
-STRUCTURE_RAMP = (0.15, 0.3)
+STRUCTURE_RAMP = (0.3, 0.45)
 OWN_BLUR = 0.2
 # The shares of the variance that may lie within cells.
 DRIVEN_TOLERANCE, OWN_TOLERANCE = 0.002, 0.12
 N_SURROGATES = 2
+TINY = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +59,26 @@ class Coordinates:
         """None if E drives no direction."""
         target = points[env.samples.after]
         prediction = env.predict(target)
-        driven = _driven_directions(target, target - prediction)[:, : env.features.shape[1]]
+        residual = target - prediction
+        driven = _driven_directions(target, residual)[:, : env.features.shape[1]]
         if driven.size == 0:
             return None
-        own = _own_directions(target, target - prediction, env)
+        left, right = env.closest_pairs(max(len(target) // 20, 30))
+        nuggets = [covariance(rows[left] - rows[right]) / 2 for rows in (target, residual)]
+        own = _own_directions(target, residual, nuggets, env.samples.before)
+
         directions = np.hstack([own, driven]).astype(np.float32)
         target, prediction = target @ directions, prediction @ directions
         # One model serves all directions, so it overfits those that E says little about.
-        slopes = (target * prediction).sum(axis=0) / (prediction**2).sum(axis=0).clip(min=1e-12)
-        prediction *= slopes.clip(0, 1)
-        return cls(points @ directions, own.shape[1], prediction, target - prediction)
+        slopes = (target * prediction).sum(axis=0) / (prediction**2).sum(axis=0).clip(min=TINY)
+        residual = target - prediction * slopes.clip(0, 1)
+        # A residual far beyond the nugget is the model's misfit, which E does determine.
+        unexplained = _least_along(nuggets, directions) / np.mean(residual**2, axis=0).clip(
+            min=TINY
+        )
+        unexplained[: own.shape[1]] = 1
+        residual *= np.sqrt((2 * unexplained).clip(0, 1))
+        return cls(points @ directions, own.shape[1], target - residual, residual)
 
     def cut(self, limit: int, rng: np.random.Generator) -> tuple[Ints, Ints, list[Ints]]:
         """Up to `limit` cells: of each memory, as each E predicts, and of the surrogates."""
@@ -99,22 +112,33 @@ def _driven_directions(target: Floats, residual: Floats) -> Floats:
     return directions
 
 
-def _own_directions(target: Floats, residual: Floats, env: Environment) -> Floats:
-    # Between nearly equal states any function of E vanishes, even one that the model fits badly.
-    left, right = env.closest_pairs(max(len(target) // 20, 30))
+def _own_directions(
+    target: Floats, residual: Floats, nuggets: list[Floats], before: Ints
+) -> Floats:
     spread = covariance(target) + FAINT_OWN * np.eye(target.shape[1])
-    differences = [covariance(rows[left] - rows[right]) / 2 for rows in (target, residual)]
-    smaller = min(differences, key=lambda matrix: np.trace(np.linalg.solve(spread, matrix)))
-    axes = eigh(smaller, spread)[1][:, -MAX_OWN:]
-    shares = np.min([np.diag(axes.T @ matrix @ axes) for matrix in differences], axis=0)
-    # A direction fades in through the blur, so that a training curve doesn't jump when it appears.
-    weights = np.interp(shares, OWN_RAMP, [0, 1])
+    smaller = min(nuggets, key=lambda nugget: np.trace(np.linalg.solve(spread, nugget)))
+    shares, axes = eigh(smaller, spread)
+    axes = axes[:, shares > OWN_RAMP[0]]
+    weights = np.ones(axes.shape[1])
+
     # White noise differs between episodes too. Its directions would only take cells from others.
-    along = residual @ axes
-    in_sequence = np.flatnonzero(np.diff(env.samples.before) == 1)
+    in_sequence = np.flatnonzero(np.diff(before) == 1)
     if len(in_sequence):
-        weights *= np.interp(
-            structure(along - along.mean(axis=0), in_sequence), STRUCTURE_RAMP, [0, 1]
-        )
-    directions: Floats = (axes * weights)[:, weights > 0]
+        along = (residual - residual.mean(axis=0)) @ axes
+        lagged = along[in_sequence].T @ along[in_sequence + 1]
+        turns = np.linalg.eigh(lagged + lagged.T)[1]
+        axes = axes @ turns
+        weights = np.interp(structure(along @ turns, in_sequence), STRUCTURE_RAMP, [0, 1])
+
+    # A direction fades in through the blur, so that a training curve doesn't jump when it appears.
+    weights *= np.interp(_least_along(nuggets, axes), OWN_RAMP, [0, 1])
+    strongest = np.argsort(-weights, kind="stable")[: min(MAX_OWN, np.count_nonzero(weights))]
+    directions: Floats = (axes * weights)[:, strongest]
     return directions
+
+
+def _least_along(covariances: list[Floats], axes: Floats) -> Floats:
+    variances: Floats = np.min(
+        [(axes * (matrix @ axes)).sum(axis=0) for matrix in covariances], axis=0
+    )
+    return variances

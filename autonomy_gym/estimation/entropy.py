@@ -28,6 +28,9 @@ GRID = np.concatenate(
         [0.38, 0.46, 0.54, 0.62, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97, 0.99, 1 - 1e-12],
     ]
 )
+SLIPS = (0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75)
+# A concentration at which a Dirichlet distribution is practically even.
+EVEN = 300
 EM_STEPS = 6
 # The samples of one context are not independent evidence about p: they count as this many at most.
 MAX_EVIDENCE = 12
@@ -89,9 +92,10 @@ def _remainder(n: Ints) -> Floats:
 
 def _fit_prior(likelihood: Floats, evidence: Floats, n_outcomes: int) -> Floats:
     """The distribution of p over `GRID`, for each row of `evidence`."""
-    laws = _simple_laws(max(n_outcomes, 2))
+    laws, log_weights = _simple_laws(max(n_outcomes, 2))
     # Halved, because two samples that coincide report the same coincidence twice.
-    prior: Floats = softmax(0.5 * evidence @ np.log(likelihood @ laws.T), axis=1) @ laws
+    log_likelihoods = 0.5 * evidence @ np.log(likelihood @ laws.T)
+    prior: Floats = softmax(log_weights + log_likelihoods, axis=1) @ laws
     for _ in range(EM_STEPS):
         prior *= (evidence / (prior @ likelihood.T)) @ likelihood
         prior /= prior.sum(axis=1, keepdims=True)
@@ -99,24 +103,31 @@ def _fit_prior(likelihood: Floats, evidence: Floats, n_outcomes: int) -> Floats:
 
 
 @lru_cache(maxsize=128)
-def _simple_laws(n_outcomes: int) -> Floats:
-    """Distributions of p where a context has one usual outcome, or none, and Dirichlet others."""
+def _simple_laws(n_outcomes: int) -> tuple[Floats, Floats]:
+    """Distributions of p for common kinds of transition, and the log of each one's prior weight."""
     levels = (np.arange(32) + 0.5) / 32
 
-    def quantiles(size: int, concentration: float) -> Floats:
-        shares: Floats = betaincinv(concentration + 1, (size - 1) * concentration + 1e-9, levels)
-        return shares
+    def dirichlet(size: int, concentration: float) -> Floats:
+        values: Floats = betaincinv(concentration + 1, (size - 1) * concentration + 1e-9, levels)
+        return values
 
-    few = [size for size in (2, 3, 4, 6) if size < n_outcomes]
-    others = [quantiles(size, 1000) for size in (1, *few[:2], n_outcomes)]
-    rows = [quantiles(n_outcomes, c) for c in np.geomspace(0.1 / n_outcomes, 300, 30)]
-    rows += [quantiles(size, concentration) for size in few for concentration in (1, 1000)]
-    laws = [_on_grid(row) for row in rows]
-    for slip in (0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75):
-        usual = _on_grid(np.array([1 - slip]))
-        laws += [(1 - slip) * usual + slip * _on_grid(slip * row) for row in others]
+    def slipping(size: int) -> list[Floats]:
+        """One usual outcome, and slips to any of `size` others."""
+        rare = dirichlet(size, EVEN)
+        return [(1 - s) * _on_grid(np.array([1 - s])) + s * _on_grid(s * rare) for s in SLIPS]
+
+    few = [size for size in (1, 2, 3, 4, 6) if size < n_outcomes]
+    concentrations = np.geomspace(0.1 / n_outcomes, EVEN, 30)
+    kinds = [
+        (0.45, [_on_grid(dirichlet(n_outcomes, c)) for c in concentrations]),
+        (0.25, [_on_grid(dirichlet(size, c)) for size in few for c in (1, 3, EVEN)]),
+        (0.15, slipping(n_outcomes)),
+        (0.15, [law for size in few[:3] for law in slipping(size)]),
+    ]
+    weights = [weight / len(laws) for weight, laws in kinds for _ in laws]
     # Expectation-maximization can't revive a value of p that has no weight at all.
-    return np.array(laws) + 1e-6 * (0.03 / n_outcomes < GRID)
+    floor = 1e-6 * (0.03 / n_outcomes < GRID)
+    return np.vstack([laws for _, laws in kinds]) + floor, np.log(weights)
 
 
 def _on_grid(values: Floats) -> Floats:

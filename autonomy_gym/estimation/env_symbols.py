@@ -26,7 +26,9 @@ def env_symbols(memory: Ints, env: Environment) -> Symbols:
     if count(env.labels) <= FEW_STATES and env.recurs:
         return Symbols(memory, env.labels)
 
-    leaves = _split(_env_islands(env), memory, env)
+    # What a smooth model predicts lets the tree follow curved boundaries.
+    features = np.hstack([env.features, env.predict_labels(after)])
+    leaves = tree.grow(_env_islands(env), features, after, before, samples.group)
     loses_env = any(
         depends_on(after, env.labels, given, env.rng) for given in (leaves, combine(leaves, before))
     )
@@ -41,8 +43,10 @@ def predicted_env_symbols(
     memory: Ints, predicted: Ints, surrogates: list[Ints], env: Environment
 ) -> Symbols:
     """Start from the cell of S' that each E predicts."""
-    leaves = _split(predicted, memory, env)
-    invented = _invented(surrogates, memory[env.samples.before], leaves, env.samples)
+    samples = env.samples
+    after, before = memory[samples.after], memory[samples.before]
+    leaves = tree.grow(predicted, env.features, after, before, samples.group)
+    invented = _invented(surrogates, before, leaves, samples)
     return Symbols(memory, leaves, loses_env=env.is_opaque, invented=invented)
 
 
@@ -55,13 +59,6 @@ def _env_islands(env: Environment) -> Ints:
         if count(islands) <= 0.6 * count(cells):
             return islands
     return np.zeros(len(points), dtype=int)
-
-
-def _split(leaves: Ints, memory: Ints, env: Environment) -> Ints:
-    samples = env.samples
-    return tree.grow(
-        leaves, env.features, memory[samples.after], memory[samples.before], samples.group
-    )
 
 
 def _invented(surrogates: list[Ints], before: Ints, env: Ints, samples: Samples) -> float:

@@ -21,6 +21,7 @@ FEW_STATES = 32
 MAX_FEATURES = 32
 N_CLASSES = 6
 
+MAX_PREDICTED_LABELS = 8
 N_WAVES = 192
 WAVE_DIMENSIONS = 6
 N_FOLDS = 5
@@ -45,7 +46,7 @@ class Environment:
 
     @cached_property
     def is_opaque(self) -> bool:
-        """Whether E holds names or numbers, such as hashes, that neither recur nor have neighbors."""
+        """Whether E holds names, such as hashes, which neither recur nor have neighbors."""
         if self.recurs:
             return False
         whole = (column for column in self.samples.env.T if (column == column.round()).all())
@@ -98,6 +99,17 @@ class Environment:
             if error < least_error:
                 best, least_error = prediction, error
         return best
+
+    def predict_labels(self, labels: Ints) -> Floats:
+        """For each of the commonest labels, its predicted lead over the best of the others."""
+        indicators = _indicators(labels)[:, :MAX_PREDICTED_LABELS]
+        shares = indicators.mean(axis=0)
+        if len(shares) < 2 or self.features.shape[1] < 2:
+            return indicators[:, :0]
+        scores = self.predict(indicators - shares) + shares
+        second, first = np.sort(scores, axis=1).T[-2:, :, None]
+        leads: Floats = scores - np.where(scores == first, second, first)
+        return leads
 
     def _waves(self, target: Floats) -> Floats:
         """Random Fourier features, of the directions of E that are most related to `target`."""

@@ -51,7 +51,7 @@ class Estimator:
             check_choice(name, getattr(self, name), (False, True))
         check_choice("pid", self.pid, METHODS)
 
-    def __call__(self, trajectories: Trajectories, previous: Measures | None = None) -> Measures:
+    def __call__(self, trajectories: Trajectories) -> Measures:
         samples = Samples.of(trajectories, self.history, self.burn_in, self.condition_on_time)
         discretizer = self.discretizer or Clusters()
         rng = np.random.default_rng(self.seed)

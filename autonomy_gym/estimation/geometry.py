@@ -10,12 +10,13 @@ from autonomy_gym.estimation.labels import relabel
 MAX_FITTED = 6000
 CHUNK = 4096
 MAX_LONE = 4
-# A unit whose spread is below this share of the median range is not scaled up any further.
-FAINT = 0.005
 
 
-def standardize(rows: Floats) -> Floats:
-    """Center each column and give it a variance of about 1. Drop those that are constant."""
+def standardize(rows: Floats, faint: float = 0.0) -> Floats:
+    """Center each column and give it a variance of 1. Drop those that are constant.
+
+    A column whose spread is below `faint` times the columns' median range stays smaller.
+    """
     high, low = rows.max(axis=0).astype(float), rows.min(axis=0).astype(float)
     # What varies only in its last few digits is a constant with rounding errors.
     rounding = 8 * float(np.finfo(np.result_type(rows, np.float32)).eps)
@@ -26,9 +27,8 @@ def standardize(rows: Floats) -> Floats:
         points[start : start + CHUNK] = (rows[start : start + CHUNK, varies] - middle) / span
     points -= points.mean(axis=0, dtype=float).astype(np.float32)
     if len(span):
-        # A saturated unit's last flicker must not weigh as much as a working unit's whole range.
         spread = np.sqrt(np.einsum("ij,ij->j", points, points) / len(points))
-        points /= np.maximum(spread, FAINT * np.median(span) / span).astype(np.float32)
+        points /= np.maximum(spread, faint * np.median(span) / span).astype(np.float32)
     return points
 
 

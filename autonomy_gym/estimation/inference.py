@@ -32,8 +32,10 @@ FIELDS_OF_TERMS = np.array(
 
 # The standard error of a correction that rests on a model, as a share of the correction.
 MODEL_ERROR = 0.15
-# In bits. An entropy whose extrapolated part is well below this counts as well sampled.
-SMALL_REMAINDER = 0.1
+# The jackknife removes the bias that comes from successive samples being alike, but it magnifies
+# the noise of an extrapolation. So it fades out as that passes these bits: for H(S'), and given S,
+# E and both. It fades sooner where S is given, which leaves successive samples nearly independent.
+TRUSTED_REMAINDERS = np.array([np.inf, 0.1, 1.0, 0.1])
 ROUNDING = 1e-12
 # The evidence needed for any dependence at all, and then for each single one.
 FIRST_SIGMAS, SIGMAS = 4.0, 2.0
@@ -94,9 +96,7 @@ def bias_corrected(triples: Triples, pid: str, invented: float, rng: np.random.G
     fits = [conditional_entropy(triples.after, context, triples.group) for context in contexts]
     entropies = np.column_stack([entropy for entropy, _ in fits])
     remainders = np.array([remainder for _, remainder in fits])
-    # Successive samples are not independent. The jackknife sees the bias that this adds, but it
-    # would also magnify the noise of an extrapolation.
-    entropies -= _bias(entropies, sizes) * np.exp(-remainders / SMALL_REMAINDER)
+    entropies -= _bias(entropies, sizes) * np.exp(-remainders / TRUSTED_REMAINDERS)
     informations = entropies[:, :1] - entropies[:, 1:]
 
     counted, gap = _plug_in_replicates(triples, pid, leave_out=True)

@@ -15,6 +15,7 @@ from autonomy_gym.estimation.states import tabulate_states, to_numpy
 
 VERSION_KEY = "autonomy_gym_trajectories_version"
 FORMAT_VERSION = 1
+FEW_UNITS = 10
 
 ALIGNMENT = (
     "An episode of T steps has T+1 memories, from before the first observation to after the last, "
@@ -156,11 +157,18 @@ def _is_one_run(memories: Any, states: Any) -> bool:
         return True
     if len(first) == 0 or _has_length(first[0]):
         return False
+    if (
+        not isinstance(memories, np.ndarray)
+        and len({np.shape(to_numpy(row)) for row in memories}) > 1
+    ):
+        return False
     # What is left is a matrix: steps by units, or episodes by steps.
-    could_be_episode = _has_length(states[0]) and len(states[0]) == len(first) - 1
-    if len(memories) == len(states) + 1:
-        return not (could_be_episode and np.asarray(first).dtype.kind != "f")
-    return not could_be_episode and np.asarray(first).dtype.kind == "f"
+    n_steps = len(states[0]) if _has_length(states[0]) else np.inf
+    if np.asarray(first).dtype.kind != "f":
+        return len(memories) == len(states) + 1 and n_steps != len(first) - 1
+    # A run that is off by one must not pass for many short episodes of a single unit.
+    has_episodes = abs(n_steps - len(first)) <= 2 and len(first) > min(FEW_UNITS, len(memories))
+    return len(memories) == len(states) + 1 or not has_episodes
 
 
 def _pair_episodes(memories: Any, states: Any) -> list[tuple[Array, Any]]:

@@ -19,6 +19,7 @@ from autonomy_gym.estimation.labels import combine, count
 
 MAX_LEAVES = 64
 MIN_LEAF = 4
+PLANE_FITS = 4
 # In standard errors of the held-out gain.
 SIGNIFICANT = 2.0
 
@@ -26,10 +27,6 @@ SIGNIFICANT = 2.0
 def grow(leaves: Ints, features: Floats, after: Ints, before: Ints, group: Ints) -> Ints:
     """Split the given leaves by thresholds on the features, and return each sample's leaf."""
     leaves, n_leaves = leaves.copy(), count(leaves)
-    # Unlike n ln n, this makes a useless split's expected gain 0.
-    sizes = np.arange(len(leaves) + 1)
-    steps = np.diff(sizes * digamma(sizes.clip(min=1)))
-
     pending = deque(np.flatnonzero(leaves == leaf) for leaf in range(n_leaves))
     while pending and n_leaves < MAX_LEAVES:
         rows = pending.popleft()
@@ -37,39 +34,58 @@ def grow(leaves: Ints, features: Floats, after: Ints, before: Ints, group: Ints)
         if len(rows) < 2 * MIN_LEAF or outcome.min() == outcome.max():
             continue
         labels = np.array([outcome, given, combine(outcome, given)])
-        oblique = _discriminants(features[rows], labels, group[rows] % 2 == 1)
-        values = np.ascontiguousarray(np.hstack([features[rows], oblique]).T, dtype=np.float32)
-        feature, threshold = _best_split(
-            values, values.argsort(axis=1), labels, labels.max() + 1, steps
-        )
-        side = (values[feature] > threshold).astype(int)
-        if feature >= 0 and _helps(side, outcome, given, group[rows], count(group)):
+        oblique = _oblique_feature(features[rows], labels, group[rows] % 2 == 1)
+        heights = _heights_above_split(np.hstack([features[rows], oblique]), labels)
+        side = (heights > 0).astype(int)
+        if side.any() and _helps(side, outcome, given, group[rows], count(group)):
             leaves[rows[side == 1]] = n_leaves
             n_leaves += 1
             pending += [rows[side == 0], rows[side == 1]]
     return leaves
 
 
-def _discriminants(features: Floats, labels: Ints, is_odd: Bools) -> Floats:
-    """Each sample along the direction that best separates outcomes, for splits across the axes.
+def _heights_above_split(features: Floats, labels: Ints) -> Floats:
+    """The best feature less its best threshold, or zeros if no split gains anything."""
+    values = np.ascontiguousarray(features.T, dtype=np.float32)
+    # Unlike n ln n, this makes a useless split's expected gain 0.
+    sizes = np.arange(len(features) + 1)
+    steps = np.diff(sizes * digamma(sizes.clip(min=1)))
+    orders, labels = values.argsort(axis=1), np.ascontiguousarray(labels)
+    feature, threshold = _best_split(values, orders, labels, labels.max() + 1, steps)
+    heights: Floats = (values[feature] - np.float64(threshold)) * (feature >= 0)
+    return heights
 
-    The direction comes from the other half of the episodes, so that it can't be fitted to noise.
+
+def _oblique_feature(points: Floats, labels: Ints, is_odd: Bools) -> Floats:
+    """Each sample's height above a plane that separates outcomes, for splits across the axes.
+
+    The plane comes from the other half of the episodes, so that it can't be fitted to noise.
     """
-    width = features.shape[1]
+    width = points.shape[1]
     if width < 2 or min(is_odd.sum(), (~is_odd).sum()) < MIN_LEAF * width:
-        return features[:, :0]
-    points = features - features.mean(axis=0)
-    spread = covariance(points) + 1e-4 * np.eye(width)
+        return points[:, :0]
+    for_even, for_odd = (_plane(points[rows], labels[:, rows]) for rows in (is_odd, ~is_odd))
+    for_odd *= np.sign(for_odd[:-1] @ for_even[:-1])
+    planes = np.where(is_odd[:, None], for_odd, for_even)
+    heights: Floats = (points * planes[:, :-1]).sum(axis=1) - planes[:, -1]
+    return heights[:, None]
 
-    def between(rows: Bools) -> Floats:
-        half = points[rows] - points[rows].mean(axis=0)
-        outcome, given, pair = (scatter_between(half, row) for row in labels[:, rows])
-        scatter: Floats = outcome + pair - given
-        return scatter
 
-    for_even, for_odd = (eigh(between(rows), spread)[1][:, -1] for rows in (is_odd, ~is_odd))
-    for_odd *= np.sign(for_odd @ spread @ for_even)
-    return np.where(is_odd, points @ for_odd, points @ for_even)[:, None]
+def _plane(points: Floats, labels: Ints) -> Floats:
+    """A unit normal and an offset: Fisher's discriminant, refitted to the samples near the plane."""
+    rows = np.arange(len(points))
+    for _ in range(PLANE_FITS):
+        near = points[rows] - points[rows].mean(axis=0)
+        outcome, given, pair = (scatter_between(near, row) for row in labels[:, rows])
+        spread = covariance(near) + 1e-6 * np.eye(points.shape[1])
+        normal = eigh(outcome + pair - given, spread)[1][:, -1]
+        normal /= np.linalg.norm(normal)
+        along = points @ normal
+        heights = _heights_above_split(along[:, None], labels)
+        if len(rows) < 8 * MIN_LEAF * points.shape[1]:
+            break
+        rows = np.argsort(np.abs(heights))[: len(rows) // 3]
+    return np.append(normal, along[0] - heights[0])
 
 
 def _helps(side: Ints, outcome: Ints, given: Ints, group: Ints, n_groups: int) -> bool:
@@ -111,7 +127,7 @@ def _best_split(
                 )
                 gain += -change if row == 1 else change
                 moved[row, label] += 1
-            is_between = values[feature, i] < values[feature, orders[feature, rank + 1]]
-            if gain > best_gain and is_between and rank + 1 >= MIN_LEAF:
-                best_feature, best_threshold, best_gain = feature, float(values[feature, i]), gain
+            low, high = values[feature, i], values[feature, orders[feature, rank + 1]]
+            if gain > best_gain and low < high and rank + 1 >= MIN_LEAF:
+                best_feature, best_threshold, best_gain = feature, 0.5 * low + 0.5 * high, gain
     return best_feature, best_threshold
