@@ -7,7 +7,7 @@ import typer
 
 from autonomy_gym.cli.plot import plot
 from autonomy_gym.cli.sweep import Scheduler, Workers, run_and_report
-from autonomy_gym.experiments.pattern_claims import correlations, judge_claims
+from autonomy_gym.experiments.pattern_claims import MIN_SEEDS, correlations, judge_claims
 from autonomy_gym.experiments.pattern_run import PatternRun
 from autonomy_gym.experiments.sweep_folder import load_sweep, write_csv
 from autonomy_gym.experiments.sweep_summary import final_values
@@ -40,6 +40,7 @@ def main(
     for name, summary in summaries.items():
         write_csv(summary, out / "summary" / f"{name}.csv", float_format="%.5g")
     print(summaries["claims"].to_string(index=False, float_format="{:.3f}".format))
+    print(f"Intervals and verdicts need {MIN_SEEDS} seeds or more.")
     print(f"The summaries are in {out / 'summary'}.")
 
 

@@ -29,5 +29,5 @@ def plot(
     if out and not overwrite:
         refuse_to_replace(paths.values())
     for name, path in paths.items():
-        save_figure(figures[name](), path)
-        print(f"{'Redrew' if path in earlier else 'Drew'} {path}")
+        verb = "Redrew" if path.exists() else "Drew"
+        print(verb, save_figure(figures[name](), path))

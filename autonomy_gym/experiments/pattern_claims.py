@@ -16,6 +16,8 @@ from autonomy_gym._types import Floats
 from autonomy_gym.experiments.sweep_summary import correlation, final_values, pair_sums
 
 N_RESAMPLES = 10_000
+# Resamples of fewer seeds vary too little for a 95% interval.
+MIN_SEEDS = 6
 NEAR_ZERO_BITS = 0.1
 NEARLY_ALWAYS = 0.9
 PAIRS = {"3": ("shared", "success"), "4": ("unique_agent", "noise_success")}
@@ -95,7 +97,7 @@ def _slope(values: pd.DataFrame) -> pd.Series:
 
 def _with_interval(values: Any, n_seeds: int) -> dict[str, float]:
     low = high = np.nan
-    if n_seeds > 1:
+    if n_seeds >= MIN_SEEDS:
         tail = ndtr(np.sqrt(n_seeds / (n_seeds - 1)) * stdtrit(n_seeds - 1, 0.025))
         low, high = values.iloc[1:].quantile([tail, 1 - tail])
     return {"value": values.iloc[0], "low": low, "high": high}

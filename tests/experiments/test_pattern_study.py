@@ -13,6 +13,7 @@ from autonomy_gym.experiments.pattern_run import Checkpoints, PatternRun
 from autonomy_gym.experiments.sweep_figures import sweep_figures
 from autonomy_gym.experiments.sweep_summary import final_values, mean_and_margin
 from autonomy_gym.information.measures import FIELDS
+from scripts import pattern_study
 from tests.support import PATTERN
 
 
@@ -74,6 +75,18 @@ def test_a_run_follows_the_protocol_and_its_seed():
     assert table.loc[5, list(FIELDS)].to_dict() == pytest.approx(expected, abs=1e-6)
 
 
+def test_the_script_runs_draws_and_summarizes(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(pattern_study, "HIDE_PROBS", [0.0, 1.0])
+    monkeypatch.setattr(pattern_study, "PatternRun", lambda steps: PatternRun(200))
+    monkeypatch.setattr(pattern_study, "plot", drawn.append)
+    pattern_study.main(tmp_path, quick=True, workers=1)
+    assert drawn == [tmp_path]
+    # Two values and two seeds, by three estimators.
+    assert len(pd.read_csv(tmp_path / "summary" / "final.csv")) == 12
+    assert len(pd.read_csv(tmp_path / "summary" / "claims.csv")) == 6 * 3
+
+
 def made_up_study(sign=1, synergy=0.0, behavior=1.0):
     """With `sign` 1 the paper's trends are built in, and with -1 their opposites."""
     rng = np.random.default_rng(0)
@@ -99,7 +112,7 @@ def test_claims_hold_or_fail_with_the_data():
     assert false["verdict"].tolist() == ["failed"] * 6
     assert true["value"].tolist() == pytest.approx([0.5, 0, 0.5, 0.5, 1, 1], abs=0.08)
     assert false["value"].tolist() == pytest.approx([-0.5, 0.27, -0.5, -0.5, 0.5, 0.5], abs=0.08)
-    assert set(judge_claims(made_up_study().query("seed == 0"))["verdict"]) == {"undecided"}
+    assert set(judge_claims(made_up_study().query("seed < 2"))["verdict"]) == {"undecided"}
 
 
 def test_a_claims_interval_is_the_t_interval_over_seeds():
