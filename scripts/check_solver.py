@@ -8,6 +8,7 @@ accuracy. The exit status is 1 if any answer is either.
 
 import sys
 from collections import Counter
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -53,8 +54,11 @@ def judge(table: np.ndarray, rng: np.random.Generator) -> str | None:
         return "wrong"
 
     outcome = "oracle failed"
-    for settings in ORACLE_SETTINGS:
-        difference = abs(unique_1(sparse.coo_array(table), **settings) - atoms.unique_1)
+    # Clarabel can put mass where the margins allow next to none, and then errs by 5e-6 bit. Leaving
+    # such triples out stops that, and moves the true value by less than 1e-9 bit.
+    trimmed = table * (table > 1e-15 * table.sum())
+    for joint, settings in product((table, trimmed), ORACLE_SETTINGS):
+        difference = abs(unique_1(sparse.coo_array(joint), **settings) - atoms.unique_1)
         if difference <= ORACLE_ACCURACY:
             return None
         if np.isfinite(difference):

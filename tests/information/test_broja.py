@@ -64,6 +64,13 @@ def test_the_fast_solver_needs_no_fallback(no_fallback, family):
     assert max(ag.decompose(random_table(family, seed, 12)).gap for seed in range(40)) <= 1e-8
 
 
+def test_masses_of_all_sizes_do_not_slow_the_solver(no_fallback, monkeypatch):
+    monkeypatch.setattr(interior_point, "MAX_STEPS", 25)
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        assert ag.decompose(FAMILIES["masses down to 1e-300"](rng, (24, 24, 24))).gap <= 1e-8
+
+
 def test_free_targets_may_weigh_less_than_the_gap(no_fallback):
     assert ag.decompose(random_table("masses down to 1e-300", 21, 18)).gap <= 1e-8
 

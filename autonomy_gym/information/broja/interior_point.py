@@ -8,8 +8,8 @@ follows the solutions of
 
 as μ falls to 0, by Mehrotra's predictor and corrector. Only the cells need a barrier, since the
 entropy keeps each q positive. The steps are taken in log u, and are followed by a sweep of
-Sinkhorn's scaling that repairs what the linearization missed. The weights are in proportion to the
-most mass that a cell can hold and sum to 1, so μ is the duality gap on the path.
+Sinkhorn's scaling that repairs what the linearization missed. The weights grow with the most
+mass that a cell can hold and sum to 1, so μ is the duality gap on the path.
 """
 
 from collections.abc import Iterator
@@ -32,6 +32,8 @@ WORTH_CERTIFYING = 6e-9
 # Closer in, Sinkhorn's scaling would move the shares by more than the slacks.
 SCALE_WHILE_GAP_EXCEEDS = 1e-6
 STARTING_SWEEPS = 3
+# Without an even part of the weights, cells of next to no mass would keep the steps short.
+EVEN_WEIGHT = 0.25
 # Python can react to Ctrl-C only between calls of a kernel.
 OPERATIONS_PER_CALL = 1e10
 MAX_STEPS = 60
@@ -86,7 +88,7 @@ def _start(problem: Problem, weight: Floats, point: Point, free_mass: float) -> 
         point.scale[i] = 1.0
     capacity = _sum(problem.capacity)
     for c in range(len(weight)):
-        weight[c] = problem.capacity[c] / capacity
+        weight[c] = (1 - EVEN_WEIGHT) * problem.capacity[c] / capacity + EVEN_WEIGHT / len(weight)
         point.total[c], point.slack[c] = problem.fixed_mass[c] + free_mass * weight[c], 1.0
 
 
