@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autonomy_gym._types import Floats, Ints
-from autonomy_gym.estimation.denoising import Dynamics, damp_noisy_units
+from autonomy_gym.estimation.denoising import Dynamics, unit_weights
 from autonomy_gym.estimation.dependence import held_out_information
 from autonomy_gym.estimation.driven import Coordinates
 from autonomy_gym.estimation.env_symbols import env_symbols, predicted_env_symbols
@@ -71,7 +71,7 @@ def cluster(samples: Samples, n_clusters: int | None, rng: np.random.Generator) 
     if points.size == 0:
         return env_symbols(np.zeros(len(points), dtype=int), env)
     if not samples.reactive:
-        points = damp_noisy_units(points, samples.before, env.features)
+        points *= unit_weights(points, samples.before, env.features, rng)
     components = principal_components(points, min(MAX_DIMENSIONS, len(samples) // 4), rng)
     points = with_lone_columns(components, points)
     # Nothing in a function of E is noise.
@@ -113,7 +113,7 @@ def _states(points: Floats, cells: Ints, dynamics: Dynamics | None) -> Ints | No
     """The islands, if nothing within them matters."""
     negligible = NEGLIGIBLE * variance(points)
     for islands in find_islands(points, cells):
-        within = points - means(points, islands)[islands]
+        within: Floats = points - means(points, islands)[islands]
         if dynamics is not None and variance(within) >= negligible:
             within = dynamics.dependent_part(within, islands if count(islands) > 1 else cells)
         if variance(within) < negligible:

@@ -12,30 +12,32 @@ from dataclasses import dataclass
 import numpy as np
 
 from autonomy_gym._types import Floats, Ints
-from autonomy_gym.estimation.geometry import covariance, scatter_between
+from autonomy_gym.estimation.geometry import MAX_FITTED, covariance, scatter_between
 from autonomy_gym.estimation.labels import combine, count
 
 # The weight of a unit that shows no structure of its own.
 DAMPING = 0.15
 
 
-def structure(values: Floats, before: Ints) -> Floats:
-    """How far each column is from white Gaussian noise, on the scale of a correlation."""
-    squares = values * values
+def structure(earlier: Floats, later: Floats) -> Floats:
+    """How far each centered column is from white Gaussian noise, on the scale of a correlation."""
+    squares = later * later
     variances = squares.mean(axis=0).clip(min=1e-12)
-    persistence = (
-        np.einsum("ij,ij->j", values[before], values[before + 1]) / len(before) / variances
-    )
-    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(values) / variances**2 - 3
+    persistence = np.einsum("ij,ij->j", earlier, later) / len(later) / variances
+    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(later) / variances**2 - 3
     evidence: Floats = np.maximum(np.abs(persistence), np.abs(kurtosis) / 4)
     return evidence
 
 
-def damp_noisy_units(points: Floats, before: Ints, env_features: Floats) -> Floats:
-    """Turn down the standardized units that look like noise, so they can't drown the others."""
-    response = np.abs(env_features.T @ points[before + 1]).max(axis=0, initial=0) / len(before)
-    sigmas = np.maximum(structure(points, before), response) * np.sqrt(len(before))
-    return points * np.where(sigmas > 4.5, 1, DAMPING).astype(np.float32)
+def unit_weights(
+    points: Floats, before: Ints, env_features: Floats, rng: np.random.Generator
+) -> Floats:
+    """Weights that keep standardized units that look like noise from drowning the others."""
+    rows = rng.permutation(len(before))[:MAX_FITTED]
+    later = points[before[rows] + 1]
+    response = np.abs(env_features[rows].T @ later).max(axis=0, initial=0) / len(rows)
+    sigmas = np.maximum(structure(points[before[rows]], later), response) * np.sqrt(len(rows))
+    return np.where(sigmas > 4.5, 1, DAMPING).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,8 @@ class Dynamics:
         strengths, directions = np.linalg.eigh(strength)
         # Each regression errs a little, toward directions that no other one finds.
         kept = directions[:, strengths > max(0.02, 0.04 * strengths.max(initial=0))]
-        return white @ (kept @ kept.T * spreads @ axes.T).astype(np.float32)
+        part: Floats = white @ (kept @ kept.T * spreads @ axes.T).astype(np.float32)
+        return part
 
     def _strength(self, target: Floats, source: Floats, cells: Ints) -> Floats:
         """The significant squared canonical correlations, as a matrix over the target's axes."""

@@ -65,7 +65,8 @@ class Bins:
         memory = samples.memory
         if memory.dtype.kind != "f":
             return Symbols(label_rows(memory), env, loses_env=loses_env)
-        halves = _bin(memory, *(self.bounds or (memory.min(), memory.max())), 2 * self.n_bins)
+        low, high = self.bounds or (memory.min(), memory.max())
+        halves = _bin(memory, low, high, 2 * self.n_bins)
         return Symbols(label_rows(halves // 2), env, label_rows(halves), loses_env)
 
 

@@ -11,6 +11,7 @@ What invented autonomy remains is measured on surrogates that have none: E's pre
 residual of a random other step.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -113,7 +114,7 @@ def _driven_directions(target: Floats, residual: Floats) -> Floats:
 
 
 def _own_directions(
-    target: Floats, residual: Floats, nuggets: list[Floats], before: Ints
+    target: Floats, residual: Floats, nuggets: Sequence[Floats], before: Ints
 ) -> Floats:
     spread = covariance(target) + FAINT_OWN * np.eye(target.shape[1])
     smaller = min(nuggets, key=lambda nugget: np.trace(np.linalg.solve(spread, nugget)))
@@ -125,10 +126,11 @@ def _own_directions(
     in_sequence = np.flatnonzero(np.diff(before) == 1)
     if len(in_sequence):
         along = (residual - residual.mean(axis=0)) @ axes
-        lagged = along[in_sequence].T @ along[in_sequence + 1]
+        earlier, later = along[in_sequence], along[in_sequence + 1]
+        lagged = earlier.T @ later
         turns = np.linalg.eigh(lagged + lagged.T)[1]
         axes = axes @ turns
-        weights = np.interp(structure(along @ turns, in_sequence), STRUCTURE_RAMP, [0, 1])
+        weights = np.interp(structure(earlier @ turns, later @ turns), STRUCTURE_RAMP, [0, 1])
 
     # A direction fades in through the blur, so that a training curve doesn't jump when it appears.
     weights *= np.interp(_least_along(nuggets, axes), OWN_RAMP, [0, 1])
@@ -137,7 +139,7 @@ def _own_directions(
     return directions
 
 
-def _least_along(covariances: list[Floats], axes: Floats) -> Floats:
+def _least_along(covariances: Sequence[Floats], axes: Floats) -> Floats:
     variances: Floats = np.min(
         [(axes * (matrix @ axes)).sum(axis=0) for matrix in covariances], axis=0
     )

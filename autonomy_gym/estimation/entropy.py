@@ -17,7 +17,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betaincinv, digamma, exp1, softmax
 
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._types import Array, Floats, Ints
 from autonomy_gym.estimation.labels import combine, count
 
 # The values that p may take.
@@ -63,7 +63,7 @@ def conditional_entropy(outcome: Ints, context: Ints, group: Ints) -> tuple[Floa
     return (unbiased + remainder) / np.log(2), float(remainder[0] / np.log(2))
 
 
-def _tally(outcome: Ints, context: Ints, group: Ints) -> tuple[Ints, Ints, Floats]:
+def _tally(outcome: Ints, context: Ints, group: Ints) -> tuple[Ints, Ints, Array]:
     """The distinct pairs (n, k), and how many samples have each, for each group left out."""
     cell = combine(context, outcome)
     cell_context = np.empty(count(cell), dtype=int)

@@ -139,4 +139,5 @@ class Environment:
 
 def _indicators(labels: Ints) -> Floats:
     commonest = np.argsort(-np.bincount(labels), kind="stable")[:FEW_STATES]
-    return (labels[:, None] == commonest).astype(np.float32)
+    indicators: Floats = (labels[:, None] == commonest).astype(np.float32)
+    return indicators

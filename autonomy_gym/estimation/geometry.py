@@ -22,7 +22,7 @@ def standardize(rows: Floats, faint: float = 0.0) -> Floats:
     rounding = 8 * float(np.finfo(np.result_type(rows, np.float32)).eps)
     varies = high - low > rounding * np.maximum(high, -low)
     span, middle = (high - low)[varies], (high + low)[varies] / 2
-    points = np.empty((len(rows), len(span)), dtype=np.float32)
+    points: Floats = np.empty((len(rows), len(span)), dtype=np.float32)
     for start in range(0, len(rows), CHUNK):
         points[start : start + CHUNK] = (rows[start : start + CHUNK, varies] - middle) / span
     points -= points.mean(axis=0, dtype=float).astype(np.float32)
@@ -92,7 +92,8 @@ def means(points: Floats, labels: Ints) -> Floats:
     _add_rows(
         np.ascontiguousarray(points, np.float32), np.ascontiguousarray(labels, np.int64), sums
     )
-    return (sums / sizes.clip(min=1)[:, None]).astype(np.float32)
+    centers: Floats = (sums / sizes.clip(min=1)[:, None]).astype(np.float32)
+    return centers
 
 
 @kernel

@@ -57,7 +57,7 @@ def _separations(scaled: Floats, cells: Ints) -> Floats:
 def _merge_chance_splits(scaled: Floats, cells: Ints, n_noisy: float) -> Ints:
     """Merge cells that are no further apart than the two parts of one cloud of noise would be."""
     centers, sizes = means(scaled, cells).astype(float), np.bincount(cells).astype(float)
-    owner = np.arange(len(sizes))
+    owner: Ints = np.arange(len(sizes))
     while len(sizes) > 1:
         joint = np.add.outer(sizes, sizes)
         # Marchenko and Pastur's bound on the scatter of noise along its widest direction.

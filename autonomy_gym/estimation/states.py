@@ -98,12 +98,11 @@ def _take_apart(value: Any) -> tuple[Hashable, float, Mapping[Any, Any]]:
     if isinstance(value, set):
         return frozenset(value), 0.0, {}
     if isinstance(value, Integral) and abs(int(value)) >= LARGEST_EXACT_INTEGER:
-        return value, 0.0, {}
+        return int(value), 0.0, {}
     if isinstance(value, Real):
         return Real, float(value), {}
-    if type(value).__hash__ is None or (
-        type(value).__hash__ is object.__hash__ and value is not None
-    ):
+    hash_method: Any = type(value).__hash__
+    if hash_method in (None, object.__hash__) and value is not None:
         raise ValueError(
             f"env_states holds a {type(value).__name__}, which can't be compared by its value. "
             "Describe each state by numbers, strings, arrays, or tuples and dicts of those."

@@ -72,7 +72,7 @@ def _oblique_feature(points: Floats, labels: Ints, is_odd: Bools) -> Floats:
 
 
 def _plane(points: Floats, labels: Ints) -> Floats:
-    """A unit normal and an offset: Fisher's discriminant, refitted to the samples near the plane."""
+    """A unit normal and an offset: Fisher's discriminant, refitted to the nearest samples."""
     rows = np.arange(len(points))
     for _ in range(PLANE_FITS):
         near = points[rows] - points[rows].mean(axis=0)
