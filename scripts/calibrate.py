@@ -76,7 +76,10 @@ def machine_case(
 def noise_case(rng: Generator) -> Case:
     shape = rng.choice([20, 100]), 31, 2 ** rng.integers(10)
     memory = rng.choice([rng.standard_normal, rng.random])(shape)
-    env = rng.integers(4, size=(len(memory), 30))
+    is_discrete = rng.random() < 0.7
+    env = (
+        rng.integers(4, size=(shape[0], 30)) if is_discrete else rng.normal(size=(shape[0], 30, 3))
+    )
     return Trajectories.from_episodes(memory, env), Measures.from_atoms(0, 0, 0, 0)
 
 

@@ -34,7 +34,8 @@ def standardize(rows: Floats, faint: float = 0.0) -> Floats:
 
 def covariance(points: Floats) -> Floats:
     """Of points that are centered already."""
-    return (points.T @ points).astype(float) / len(points)
+    matrix: Floats = (points.T @ points).astype(float) / len(points)
+    return matrix
 
 
 def variance(points: Floats) -> float:

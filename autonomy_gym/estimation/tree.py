@@ -27,6 +27,7 @@ SIGNIFICANT = 2.0
 def grow(leaves: Ints, features: Floats, after: Ints, before: Ints, group: Ints) -> Ints:
     """Split the given leaves by thresholds on the features, and return each sample's leaf."""
     leaves, n_leaves = leaves.copy(), count(leaves)
+    n_given = n_leaves
     pending = deque(np.flatnonzero(leaves == leaf) for leaf in range(n_leaves))
     while pending and n_leaves < MAX_LEAVES:
         rows = pending.popleft()
@@ -37,7 +38,9 @@ def grow(leaves: Ints, features: Floats, after: Ints, before: Ints, group: Ints)
         oblique = _oblique_feature(features[rows], labels, group[rows] % 2 == 1)
         heights = _heights_above_split(np.hstack([features[rows], oblique]), labels)
         side = (heights > 0).astype(int)
-        if side.any() and _helps(side, outcome, given, group[rows], count(group)):
+        # The threshold was chosen on all samples, so a first split must also pay for that choice.
+        price = 1.0 if n_leaves > n_given else 1.5 * np.log2(features[rows].size + 1)
+        if side.any() and _sure_gain(side, outcome, given, group[rows], count(group)) > price:
             leaves[rows[side == 1]] = n_leaves
             n_leaves += 1
             pending += [rows[side == 0], rows[side == 1]]
@@ -88,14 +91,15 @@ def _plane(points: Floats, labels: Ints) -> Floats:
     return np.append(normal, along[0] - heights[0])
 
 
-def _helps(side: Ints, outcome: Ints, given: Ints, group: Ints, n_groups: int) -> bool:
+def _sure_gain(side: Ints, outcome: Ints, given: Ints, group: Ints, n_groups: int) -> float:
+    """A lower confidence bound on the bits that a split saves on held-out samples."""
     gains = np.zeros(len(side))
     for context in (0 * side, given):
         gains += held_out_gain(outcome, [context, combine(context, side)], group)[0]
         # Counting the same samples twice sharpens a prediction, with or without a split.
         gains -= held_out_gain(outcome, [context, context], group)[0]
     totals = np.bincount(group, gains, n_groups)
-    return bool(totals.sum() > 1 + SIGNIFICANT * totals.std(ddof=1) * np.sqrt(n_groups))
+    return float(totals.sum() - SIGNIFICANT * totals.std(ddof=1) * np.sqrt(n_groups))
 
 
 @kernel

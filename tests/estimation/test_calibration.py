@@ -51,6 +51,11 @@ def test_random_labels_read_zero(rng, n_labels):
     )
 
 
+def test_no_split_of_a_continuous_state_is_fitted_to_noise(rng):
+    for _ in range(40):
+        assert estimate(rng.integers(12, size=(20, 31)), rng.normal(size=(20, 30, 3))).total == 0
+
+
 def test_a_smooth_function_of_the_state_has_no_autonomy_until_a_bit_is_added(rng):
     errors = np.array([calibrate.smooth_errors(child) for child in rng.spawn(8)])
     assert errors[:, 0].max() <= 0.1
