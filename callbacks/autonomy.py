@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from autonomy_gym.agents import interventions
 from autonomy_gym.agents.agent_state import AgentState
 from autonomy_gym.agents.behavior import LIVE
-from autonomy_gym.agents.budget import DEFAULT_STEPS, Budget
+from autonomy_gym.agents.budget import DEFAULT_STEPS, ENDLESS_LANES, Budget
 from autonomy_gym.agents.env_state import EnvState
 from autonomy_gym.agents.episodes import Episode, performance
 from autonomy_gym.agents.evaluation_envs import Perturbation
@@ -100,6 +100,8 @@ class AutonomyCallback(PeriodicCallback):
         self._flags_told: set[tuple[bool, bool]] = set()
 
     def _prepare(self) -> str:
+        if self.horizon:
+            self.budget = replace(self.budget, min_lanes=ENDLESS_LANES)
         is_wanted = self.behavior or self.return_drop or self.horizon
         self._probes_memory = is_wanted and self.evaluation.agent.is_recurrent
         self._observer = Observer(

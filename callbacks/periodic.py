@@ -1,9 +1,10 @@
 """The life cycle that every measuring callback shares."""
 
 import re
+import uuid
 import warnings
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -107,8 +108,12 @@ class PeriodicCallback(EventCallback):
             {"run": r.run, "timesteps": r.timesteps, **r.labels, **r.values} for r in self.results
         )
 
+    def _init_callback(self) -> None:
+        self._has_started = False
+
     def _on_training_start(self) -> None:
         super()._on_training_start()
+        self._has_started = True
         start = self.num_timesteps
         self._schedule = Schedule(self.model, self.eval_freq)
         self._outputs = Outputs(self.logger)
@@ -133,18 +138,32 @@ class PeriodicCallback(EventCallback):
 
     def _join_earlier_results(self, start: int) -> bool:
         """Number this run, and say whether its first timestep has a row already."""
+        # SB3 resumes in the latest log folder, which may be another model's. So the model carries
+        # the id of its run, also through `save` and `load`.
+        ids = vars(self.model).setdefault("_autonomy_gym_runs", {})
+        key = f"{self.prefix}{self.name} {self._given_csv_path}"
+        if start == 0 or key not in ids:
+            ids[key] = f"run-{uuid.uuid4().hex[:12]}"
+        self._run_id: str = ids[key]
+
         rows = ResultsFile(self.csv_path).read()[1] if self.csv_path else []
-        earlier = {(int(row["run"]), int(row["timesteps"])) for row in rows}
-        earlier |= {(result.run, result.timesteps) for result in self.results}
-        self.run = max(earlier)[0] + (start == 0) if earlier else 0
-        return (self.run, start) in earlier
+        earlier = {(row.get("run_id"), int(row["run"]), int(row["timesteps"])) for row in rows}
+        earlier |= {(r.labels["run_id"], r.run, r.timesteps) for r in self.results}
+        numbers = {run_id: run for run_id, run, _ in earlier}
+        self.run = numbers.get(self._run_id, max(numbers.values(), default=-1) + 1)
+        return (self._run_id, self.run, start) in earlier
 
     def _forget_after(self, start: int) -> None:
-        self.results[:] = [r for r in self.results if r.run != self.run or r.timesteps <= start]
-        if self.csv_path and ResultsFile(self.csv_path).set_aside(self.run, after=start):
+        self.results[:] = [
+            r for r in self.results if r.labels["run_id"] != self._run_id or r.timesteps <= start
+        ]
+        if self.csv_path and ResultsFile(self.csv_path).set_aside(self._run_id, after=start):
             self._outputs.discard_after(start)
 
     def _on_step(self) -> bool:
+        if not self._has_started:
+            # EvalCallback doesn't tell its `callback_on_new_best` that training has started.
+            self._on_training_start()
         if (due := self._schedule.due(self.num_timesteps)) is not None:
             self._try_measurement(due)
         return self._goes_on
@@ -175,6 +194,7 @@ class PeriodicCallback(EventCallback):
             self._consult_child()
 
     def _log(self, result: Result) -> None:
+        result = replace(result, labels={"run_id": self._run_id, **result.labels})
         self.results.append(result)
         shown = [f"{t} {result.values[t]:.3f}" for t in self._headline_tags() if t in result.values]
         headline = f"{self.prefix}{self.name} at {result.timesteps:,} steps: {', '.join(shown)}"

@@ -47,7 +47,7 @@ class ResultsFile:
             )
         return columns, rows
 
-    def set_aside(self, run: int, after: int) -> bool:
+    def set_aside(self, run_id: str, after: int) -> bool:
         """Move a run's rows past a timestep to a second file, and say whether there were any.
 
         They belong to training that was lost when the run went back to an earlier checkpoint.
@@ -56,7 +56,7 @@ class ResultsFile:
         kept: list[dict[str, str]] = []
         superseded: list[dict[str, str]] = []
         for row in rows:
-            is_superseded = int(row["run"]) == run and int(row["timesteps"]) > after
+            is_superseded = row.get("run_id") == run_id and int(row["timesteps"]) > after
             (superseded if is_superseded else kept).append(row)
         if superseded:
             ResultsFile(self.path.with_suffix(".superseded.csv"))._extend(superseded)

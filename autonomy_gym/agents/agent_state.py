@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from autonomy_gym._types import Array
 from autonomy_gym.agents.frozen import FrozenAgent
-from autonomy_gym.agents.state_layout import to_array
+from autonomy_gym.agents.state_layout import StateLayout
 
 AgentState = str | Callable[[Any], Any]
 NAMED_CHOICES = ("memory", "hidden", "behavior")
@@ -21,10 +21,10 @@ _ACTION_HEADS = ("action_net", "q_net.q_net", "quantile_net.quantile_net", "acto
 
 @dataclass(frozen=True)
 class MemoryReader:
-    """`read(state, n_lanes)` gives a row for each lane, after a `predict` while `listening`."""
+    """`read(state)` gives a row for each lane, after a `predict` while `listening`."""
 
     name: str
-    read: Callable[[Any, int], Array]
+    read: Callable[[Any], Array]
     reads_state: bool = True
     """Whether it needs only the state, so that it can read the one before the first step."""
     listening: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -34,13 +34,13 @@ class MemoryReader:
 def memory_reader(agent: FrozenAgent, choice: AgentState) -> MemoryReader:
     if callable(choice):
         name = f"function {getattr(choice, '__name__', type(choice).__name__)}"
-        return MemoryReader(name, lambda state, n_lanes: _by_lane(choice(state), n_lanes, name))
+        return MemoryReader(name, _by_lane(agent, choice, name))
     if choice not in NAMED_CHOICES:
         return _LayerTap(agent, _find_module(agent, choice), "output").reader(f"module {choice}")
     if agent.is_recurrent:
         layout = agent.layout
         flatten = layout.last_layer_hidden if choice == "hidden" else layout.flatten
-        return MemoryReader(choice, lambda state, _: flatten(state))
+        return MemoryReader(choice, flatten)
     if choice == "behavior":
         raise ValueError(
             'agent_state="behavior" compares memories, and this agent\'s `predict` returns no '
@@ -57,18 +57,19 @@ class _LayerTap:
         self._caught: Any = None
 
     def reader(self, name: str) -> MemoryReader:
-        def read(state: Any, n_lanes: int) -> Array:
+        def take_caught(state: Any) -> Any:
             caught, self._caught = self._caught, None
             if caught is None:
                 raise ValueError(
                     f"agent_state: the {name} is not called when the agent acts. Name one of its "
                     "layers, or another module."
                 )
-            return _by_lane(caught, n_lanes, name)
+            return caught
 
-        # A custom layer may keep a memory in its attributes. A repeated input would show that.
         with self._listening():
-            first, second = (read(self._agent.predict_example(2), 2) for _ in range(2))
+            read = _by_lane(self._agent, take_caught, name)
+            # A custom layer may keep a memory in its attributes. A repeated input would show that.
+            first, second = (read(self._agent.predict_example(2)) for _ in range(2))
         is_feed_forward = (
             isinstance(self._agent.predictor, BasePolicy) and not self._agent.is_recurrent
         )
@@ -88,18 +89,10 @@ class _LayerTap:
         self._caught = caught.clone()
 
 
-def _by_lane(value: Any, n_lanes: int, name: str) -> Array:
-    if isinstance(value, tuple):
-        return np.concatenate([_by_lane(part, n_lanes, name) for part in value], axis=1)
-    rows = to_array(value)
-    # The recurrent layers of torch put time or layers before the lanes.
-    axis = 1 if rows.ndim == 3 and rows.shape[0] != n_lanes else 0
-    if rows.ndim == 0 or rows.shape[axis] != n_lanes or rows.dtype.kind not in "biuf":
-        raise ValueError(
-            f"agent_state: the {name} must give numbers with a row for each of the {n_lanes} "
-            f"environments, but gave {rows.dtype} of shape {rows.shape}."
-        )
-    return np.array(np.moveaxis(rows, axis, 0)).reshape(n_lanes, -1)
+def _by_lane(agent: FrozenAgent, pick: Callable[[Any], Any], name: str) -> Callable[[Any], Array]:
+    """From `predict`'s state to what `pick` gives, with a row for each lane."""
+    layout = StateLayout(*(pick(agent.predict_example(n)) for n in (2, 3)), f"The {name}")
+    return lambda state: layout.flatten(pick(state))
 
 
 def _modules(agent: FrozenAgent) -> dict[str, torch.nn.Module]:

@@ -2,7 +2,7 @@
 
 Each memory is put back into the agent and fed the same probes: stretches of real episodes. Its
 responses along them are its signature, and memories whose signatures stay within a tolerance
-form a class. Two long probes reach effects that show only at an episode's end; short ones start
+form a class. Long probes reach effects that show only at an episode's end; short ones start
 at as many kinds of observation as they can, since many observations overwrite a memory.
 
 Where probing every memory would cost too much, a sample of them shows which stretches of the
@@ -46,7 +46,7 @@ def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) ->
     """Each episode's memories, replaced by their classes. A limited effort may stop early."""
     rng = np.random.default_rng(evaluation.seed)
     moments = Moments.of(episodes)
-    probes = _choose_probes(moments, effort.longest_probe, rng)
+    probes = _choose_probes(moments, effort, rng)
     recorded = [episode.memories[WHOLE_STATE] for episode in episodes]
     memories = np.concatenate(recorded)
     firsts, copy_of = _distinct(memories)
@@ -82,30 +82,41 @@ def _distinct(rows: Array) -> tuple[Ints, Ints]:
     return np.unique(copy_of, return_index=True)[1], copy_of
 
 
-def _choose_probes(moments: Moments, longest: int, rng: np.random.Generator) -> list[Ints]:
+def _choose_probes(moments: Moments, effort: Effort, rng: np.random.Generator) -> list[Ints]:
     """Each probe as the indices of its moments."""
 
     def stretch(start: int, most_steps: int) -> Ints:
         return start + np.arange(min(most_steps, moments.steps_after[start] + 1))
 
-    # A first observation often sets the memory, so the long probes start after it.
+    kinds = _distinct(moments.observations)[1]
     whole = int(np.argmax(moments.steps_after))
     length = int(moments.steps_after[whole]) + 1
-    others = np.flatnonzero(moments.steps_after == (length - 1) // 2)
-    probes = [stretch(whole + min(1, length - 1), longest), stretch(others[-1], longest // 2)]
+    offsets = _long_probe_offsets(kinds[whole : whole + length], effort.classifies_all)
+    probes = [stretch(whole + offset, effort.longest_probe) for offset in offsets]
 
-    kinds = _distinct(moments.observations)[1]
     ahead = np.arange(SHORT_PROBE_STEPS)
     later = np.minimum(np.arange(len(moments))[:, None] + ahead, len(moments) - 1)
     windows = np.where(ahead <= moments.steps_after[:, None], kinds[later], -1)
     order = rng.permutation(len(moments))
     novelty = np.full(len(moments), np.inf)
     start = whole + length - 1
-    while len(probes) < 2 + N_SHORT_PROBES and novelty[start] > 0:
+    while len(probes) < len(offsets) + N_SHORT_PROBES and novelty[start] > 0:
         probes.append(stretch(start, SHORT_PROBE_STEPS))
         novelty = np.minimum(novelty, (windows != windows[start]) @ 0.4**ahead)
         start = order[np.argmax(novelty[order])]
     return probes
+
+
+def _long_probe_offsets(kinds: Ints, thorough: bool) -> list[int]:
+    """A cue sets the memory, so a long probe should start just after one, wherever that is."""
+    changes = np.flatnonzero(np.diff(kinds, prepend=-1, append=-1))
+    waits = np.diff(changes)
+    offsets = {1, len(kinds) // 2}
+    if waits.max() > SHORT_PROBE_STEPS:
+        offsets.add(int(changes[np.argmax(waits)]))
+    if thorough:
+        offsets |= {2**power for power in range(1, (len(kinds) // 2).bit_length())}
+    return sorted({min(offset, len(kinds) - 1) for offset in offsets})
 
 
 def _signatures(

@@ -37,6 +37,8 @@ class Budget:
 
     n_steps: int = DEFAULT_STEPS
     n_episodes: int | None = None
+    min_lanes: int = 1
+    """Start this many episodes, even if the budget must then cut them."""
 
     @classmethod
     def checked(cls, n_steps: int | None, n_episodes: int | None) -> Self:

@@ -17,14 +17,15 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 import numpy as np
-import torch
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
-from autonomy_gym.agents.isolation import GENERATOR_TYPES
+from autonomy_gym._types import Array
+from autonomy_gym.agents.env_globals import constants, find_constant
+from autonomy_gym.agents.isolation import GENERATOR_TYPES, fresh_generator
 from autonomy_gym.envs.model import Sampler, TabularModel
 
 Env = gym.Env[Any, Any]
@@ -73,13 +74,6 @@ def layers(env: Env) -> list[Env]:
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def ambient_generators(code: list[Any]) -> list[Any]:
-    """Generators kept in these classes or in their modules, which training draws on too."""
-    homes = {sys.modules.get(getattr(item, "__module__", "")) for item in code}
-    own = [home for home in homes | set(code) if home is not None and not _is_library(home)]
-    return [v for home in own for v in list(vars(home).values()) if type(v) in GENERATOR_TYPES]
-
-
 def fetch_from_worker(venv: SubprocVecEnv, index: int) -> Env:
     """A copy of the environment in one worker process."""
     venv.set_attr(_dump_in_worker.__name__, _dump_in_worker, index)
@@ -100,11 +94,6 @@ def _dump_in_worker() -> bytes | CopyError:
         return _dump(env, shared=None)
     except CopyError as error:
         return error
-
-
-def _is_library(home: Any) -> bool:
-    name = home.__name__ if isinstance(home, ModuleType) else home.__module__
-    return name.partition(".")[0] in ("builtins", "gymnasium", "numpy", "random", "torch")
 
 
 def _dump(original: Any, shared: list[Any] | None) -> bytes:
@@ -129,6 +118,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._shared = shared
         self._through_constructor = through_constructor
 
+    def dump(self, original: Any) -> None:
+        self._constants = constants(list(map(type, layers(original))))
+        super().dump(original)
+
     def persistent_id(self, item: Any) -> int | None:
         if self._shared is None:
             return None
@@ -141,6 +134,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, item: Any) -> Any:
         kind = type(item)
+        if id(item) in self._constants:
+            return find_constant, self._constants[id(item)]
+        if kind is np.ndarray and _is_view(item):
+            # Pickle would give the view data of its own, and writes would no longer reach its base.
+            offset = item.ctypes.data - item.base.ctypes.data
+            return _view, (item.base, offset, item.shape, item.strides, item.dtype)
         if kind in BYSTANDERS:
             return _itself, (item.env,)
         if kind is Monitor:
@@ -148,7 +147,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return partial(Monitor, info_keywords=item.info_keywords), (item.env,)
         if kind in GENERATOR_TYPES:
             # Copies that kept the original's state would all play the same episode.
-            return _fresh_generator, (kind,)
+            return fresh_generator, (kind,)
         if kind.__name__ in _DISPLAY_CLASSES and kind.__module__.startswith("pygame"):
             return _itself, (None,)
         if not isinstance(item, EzPickle):
@@ -171,11 +170,15 @@ def _itself(item: Any) -> Any:
     return item
 
 
-def _fresh_generator(kind: type) -> Any:
-    seed = int(np.random.randint(2**31))  # noqa: NPY002
-    if kind is torch.Generator:
-        return torch.Generator().manual_seed(seed)
-    return np.random.default_rng(seed) if kind is np.random.Generator else kind(seed)
+def _is_view(array: Array) -> bool:
+    base = array.base
+    return (
+        type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject and array.size > 0
+    )
+
+
+def _view(base: Array, offset: int, shape: Any, strides: Any, dtype: Any) -> Array:
+    return np.ndarray(shape, dtype, base.ravel(order="K").view(np.uint8), offset, strides)
 
 
 def _is_plain(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Where evaluation gets its environments: copied, made, or borrowed from the user."""
 
+import pickle
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -13,9 +14,11 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from autonomy_gym.agents.env_copies import CopyError, Env, Snapshot, fetch_from_worker, layers
+from autonomy_gym.agents.isolation import GENERATOR_TYPES, fresh_generator
 from autonomy_gym.envs.making import make_env
 
 MAX_LANES = 128
+RESETS_COMPARED = 10
 MAX_BYTES_IN_COPIES = 256_000_000
 
 WHAT_TO_PASS = (
@@ -34,6 +37,10 @@ class Source(ABC):
     @abstractmethod
     def take(self, first_episode: int, n_lanes: int) -> list[Env]:
         """Distinct environments for these consecutive episodes."""
+
+    def twins(self) -> list[Env]:
+        """Two environments of one task."""
+        return self.take(0, 2)
 
     def refresh(self) -> None:  # noqa: B027
         """Catch up with changes to the originals."""
@@ -71,16 +78,20 @@ class Copies(Source):
             used[original] += 1
         return envs
 
+    def twins(self) -> list[Env]:
+        return [_quieted(self._snapshots[0].copy()) for _ in range(2)]
+
 
 class Made(Source):
     """Environments from a factory, kept from one measurement to the next."""
 
     def __init__(self, factory: Callable[[], Env], first: Env) -> None:
-        self._factory, self._envs = factory, [first]
+        self._factory, self._envs = factory, [_with_own_generators(first)]
         self.code = [factory, *map(type, layers(first))]
 
     def take(self, first_episode: int, n_lanes: int) -> list[Env]:
-        self._envs += [self._factory() for _ in range(n_lanes - len(self._envs))]
+        missing = range(n_lanes - len(self._envs))
+        self._envs += [_with_own_generators(self._factory()) for _ in missing]
         return self._envs[:n_lanes]
 
     def close(self) -> None:
@@ -148,6 +159,28 @@ def _is_trained_on(base: Any, training: VecEnv | None) -> bool:
     trained = {id(env.unwrapped) for env in getattr(training.unwrapped, "envs", ())}
     candidates = getattr(base, "envs", [base]) if isinstance(base, VecEnv) else _local_envs(base)
     return base is training.unwrapped or any(id(env.unwrapped) in trained for env in candidates)
+
+
+def _with_own_generators(env: Env) -> Env:
+    """A factory may give all its environments one seed, or the generator of training."""
+    for layer in layers(env):
+        for name, value in vars(layer).items():
+            if type(value) in GENERATOR_TYPES:
+                vars(layer)[name] = fresh_generator(type(value))
+    return env
+
+
+def follows_a_list(source: Source) -> bool:
+    """Whether resets step through prepared trials, which parallel lanes would play in unison."""
+
+    def starts(env: Env) -> list[bytes]:
+        return [pickle.dumps(env.reset(seed=0)[0]) for _ in range(RESETS_COMPARED)]
+
+    if isinstance(source, Borrowed) or source.max_lanes == 1:
+        return False
+    first, second = source.twins()
+    seen = starts(first)
+    return len(set(seen)) > 1 and seen == starts(second)
 
 
 def _quieted(env: Env) -> Env:

@@ -1,6 +1,7 @@
 """What counts as the environment's state E, and how to read it at each step."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -36,10 +37,11 @@ def state_reader(envs: EvaluationEnvs, choice: EnvState) -> StateReader:
     if callable(choice):
         return _function_reader(choice)
     check_choice("env_state, unless it is a function,", choice, (None, "state", "observation"))
-    has_state = envs.lanes(0, 1).batch.has_attr("get_state")
+    has_state = envs.lanes(0, 1).batch.has_attr("get_state") and _takes_no_argument(envs.example)
     if choice == "state" and not has_state:
         raise ValueError(
-            'env_state="state" needs an environment with get_state(). Pass "observation", or a '
+            'env_state="state" needs an environment with get_state(), taking no argument. '
+            'Pass "observation", or a '
             "function of the environment that returns its state."
         )
     if choice == "observation" or not has_state:
@@ -47,6 +49,15 @@ def state_reader(envs: EvaluationEnvs, choice: EnvState) -> StateReader:
             "observation", lambda batch, lanes: batch.unstacked_observations(lanes), True
         )
     return StateReader("state", _get_states, _shows_a_function_of_state(envs.example))
+
+
+def _takes_no_argument(env: Env | None) -> bool:
+    try:
+        if env is not None:
+            inspect.signature(env.get_wrapper_attr("get_state")).bind()
+    except TypeError:
+        return False
+    return True
 
 
 def _get_states(batch: Batch, lanes: list[int]) -> list[Any]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from autonomy_gym._types import Array
 
 
@@ -16,6 +18,8 @@ class Episode:
     total_reward: float = 0.0
     is_whole: bool = False
     """False where the step budget cut it."""
+    starts_by_flag: bool = True
+    """Whether the agent was told `episode_start`, and not just handed a random first state."""
     terminated: bool = False
     is_success: bool | None = None
     answers: list[tuple[bool, bool]] = field(default_factory=list)
@@ -32,13 +36,18 @@ class Episode:
     def add_step(self, reward: float, info: dict[str, Any]) -> None:
         self.length += 1
         self.total_reward += reward
-        if "correct" in info:
-            self.answers.append((bool(info["correct"]), bool(info.get("hidden", False))))
+        if isinstance(info.get("correct"), bool | np.bool_):
+            self.answers.append((bool(info["correct"]), _is_true(info.get("hidden"))))
 
     def end(self, terminated: bool, info: dict[str, Any]) -> None:
         self.is_whole, self.terminated = True, bool(terminated)
-        if info.get("is_success") is not None:
+        if info.get("is_success") is not None and np.size(info["is_success"]) == 1:
             self.is_success = bool(info["is_success"])
+
+
+def _is_true(value: Any) -> bool:
+    """Other environments use the same info keys for counts and arrays, which are no verdicts."""
+    return value is True or value is np.True_
 
 
 def performance(episodes: list[Episode]) -> dict[str, float]:

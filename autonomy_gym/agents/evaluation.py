@@ -12,7 +12,13 @@ from autonomy_gym.agents.env_batch import pack
 from autonomy_gym.agents.episodes import Episode
 from autonomy_gym.agents.evaluation_envs import EvaluationEnvs
 from autonomy_gym.agents.frozen import FrozenAgent, device_of, network_of
-from autonomy_gym.agents.isolation import preserved_globals, preserved_network, seed_globals
+from autonomy_gym.agents.isolation import (
+    generators_among,
+    preserved_generators,
+    preserved_globals,
+    preserved_network,
+    seed_globals,
+)
 from autonomy_gym.agents.rollouts import Rollout
 
 
@@ -52,7 +58,11 @@ class Evaluation:
     @contextmanager
     def _isolated(self) -> Iterator[None]:
         self._device = device_of(self.model)
-        with preserved_globals(self._device), preserved_network(network_of(self.model)):
+        with (
+            preserved_globals(self._device),
+            preserved_generators(generators_among(getattr(self.model, "__dict__", {}).values())),
+            preserved_network(network_of(self.model)),
+        ):
             self.reseed()
             yield
 

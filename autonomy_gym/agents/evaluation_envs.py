@@ -1,19 +1,21 @@
 """Environments for measuring on, wrapped as the agent saw them in training."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from gymnasium import spaces
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import NormalizeObservation, TimeLimit
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from autonomy_gym.agents import vec_wrappers
 from autonomy_gym.agents.env_batch import Batch, BorrowedBatch, LocalBatch
-from autonomy_gym.agents.env_copies import CopyError, Env, ambient_generators, layers
-from autonomy_gym.agents.env_sources import WHAT_TO_PASS, Source, open_source
+from autonomy_gym.agents.env_copies import CopyError, Env, layers
+from autonomy_gym.agents.env_globals import ambient_generators
+from autonomy_gym.agents.env_sources import WHAT_TO_PASS, Source, follows_a_list, open_source
 from autonomy_gym.agents.isolation import preserved_generators
 
 Perturbation = Callable[[Env], Env]
@@ -41,12 +43,16 @@ class EvaluationEnvs:
         # An unknown wrapper may hold arrays with a row for each environment.
         sizes = [w.num_envs for w in self._wrappers if type(w) not in vec_wrappers.RESIZABLE]
         self._fixed_lanes = sizes[0] if sizes else None
+        self._training = None if env is None else training
+        self._normalization: Any = None
+        with self.in_use(refresh=False):
+            self._plays_in_turn = isinstance(self._source, Source) and follows_a_list(self._source)
 
     @property
     def max_lanes(self) -> int:
         if isinstance(self._source, VecEnv):
             return self._source.num_envs
-        return self._fixed_lanes or self._source.max_lanes
+        return 1 if self._plays_in_turn else self._fixed_lanes or self._source.max_lanes
 
     @property
     def example(self) -> Env | None:
@@ -74,6 +80,8 @@ class EvaluationEnvs:
             return
         if refresh:
             self._source.refresh()
+        if self._training and self._training.env_is_wrapped(NormalizeObservation, 0)[0]:
+            self._normalization = self._training.get_attr("obs_rms", 0)[0]
         with preserved_generators(ambient_generators(self._source.code)):
             yield
 
@@ -84,6 +92,9 @@ class EvaluationEnvs:
         batch: Batch
         if isinstance(self._source, Source):
             envs = self._source.take(first_episode, self._fixed_lanes or n_lanes)
+            if self._normalization is not None:
+                for env in envs:
+                    _normalize_as_in_training(env, self._normalization)
             batch = LocalBatch([perturbation(env) for env in envs] if perturbation else envs)
         elif perturbation:
             raise ValueError(
@@ -110,6 +121,12 @@ class EvaluationEnvs:
 
     def check_fits(self, model: Any) -> None:
         """Raise if the agent states spaces that are not the environment's."""
+        is_normalized = any(isinstance(wrapper, VecNormalize) for wrapper in self._wrappers)
+        if vec_wrappers.was_normalized(model) and model.get_env() is None and not is_normalized:
+            raise ValueError(
+                "The model was trained under VecNormalize. Pass the environment with its "
+                "statistics: VecNormalize.load(path, venv)."
+            )
         venv = self.lanes(0, 1).venv
         if isinstance(getattr(model, "observation_space", None), spaces.Space):
             _check_space("The agent", model.observation_space, venv)
@@ -123,6 +140,16 @@ class EvaluationEnvs:
     def close(self) -> None:
         if isinstance(self._source, Source):
             self._source.close()
+
+
+def _normalize_as_in_training(env: Env, statistics: Any) -> None:
+    normalizers = [layer for layer in layers(env) if isinstance(layer, NormalizeObservation)]
+    if not normalizers:
+        raise ValueError(
+            "The agent trains under NormalizeObservation, which the environment to measure on "
+            "lacks. Wrap both alike, or leave it out to measure on copies."
+        )
+    normalizers[0].obs_rms, normalizers[0].update_running_mean = copy.copy(statistics), False
 
 
 def _check_space(reader: str, expected: spaces.Space[Any], venv: VecEnv) -> None:

@@ -13,9 +13,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from autonomy_gym._types import Array, Bools
 from autonomy_gym.agents import lstm_policy
 from autonomy_gym.agents.env_batch import unpack
-from autonomy_gym.agents.state_layout import StateLayout, to_array
+from autonomy_gym.agents.state_layout import StateLayout, same_states, to_array
 
 _LIBRARIES = ("autonomy_gym", "sb3_contrib", "stable_baselines3")
+_DRAWS_COMPARED = 256
 
 
 class FrozenAgent:
@@ -33,6 +34,11 @@ class FrozenAgent:
         self.takes_masks = "action_masks" in inspect.signature(self.predictor.predict).parameters
         self._acts_by_logits = lstm_policy.is_stock_categorical(self.predictor)
         self.example = example
+        owners = [owner for owner in (self.predictor, model) if hasattr(owner, "initial_state")]
+        self._initial_state = owners[0].initial_state if owners else None
+        self._starts_at_random = bool(owners) and not same_states(
+            owners[0].initial_state(_DRAWS_COMPARED), owners[0].initial_state(_DRAWS_COMPARED)
+        )
         self._state_of_two = self.predict_example(2)
         self.is_recurrent = self._state_of_two is not None
 
@@ -47,10 +53,9 @@ class FrozenAgent:
 
     def start(self, n_lanes: int) -> tuple[Any, Bools]:
         """The state with which episodes begin (None if unknown), and their `episode_start`."""
-        for owner in (self.predictor, self.model):
-            if hasattr(owner, "initial_state"):
-                # With `episode_start`, the agent would draw another state than the recorded one.
-                return owner.initial_state(n_lanes), np.zeros(n_lanes, dtype=bool)
+        if self._initial_state:
+            # With `episode_start`, a random agent would draw another state than the recorded one.
+            return self._initial_state(n_lanes), np.full(n_lanes, not self._starts_at_random)
         state = None
         if isinstance(self.predictor, RecurrentActorCriticPolicy):
             n_layers, _, n_units = self.predictor.lstm_hidden_state_shape

@@ -3,11 +3,16 @@
 At every recorded moment, the observation is replaced by that of the same step of another episode.
 The agent then reads the episode's real later observations, so the effect travels through its
 memory alone. The effect at a lag is the largest, over time steps, of the mean over episodes.
+
+The largest of many noisy means is mostly noise, and would stretch the horizon. So a step counts
+on its own only where its mean is significantly above that of all steps, which otherwise stands
+for it. With more episodes this becomes the plain maximum.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import rel_entr, stdtrit
 
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.agents.beliefs import without_chance
@@ -17,6 +22,7 @@ from autonomy_gym.agents.replay import Moments, advance
 from autonomy_gym.agents.responses import distance
 
 THRESHOLD = 0.05
+FALSE_ALARM_RATE, MIN_FOR_T_TEST = 0.01, 10
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ def lag_curve(evaluation: Evaluation, moments: Moments, max_lag: int | None = No
         effects = np.zeros(len(origins))
         if len(followed):
             now = origins[followed] + lag
-            restarts, shown = moments.is_unknown[now], now if lag else donors
+            restarts, shown = moments.restarts[now], now if lag else donors
             evaluation.reseed(lag)
             response, real = advance(agent, real, restarts, moments.observations, now)
             evaluation.reseed(lag)
@@ -74,6 +80,19 @@ def _pair_by_step(moments: Moments, rng: np.random.Generator) -> tuple[Ints, Int
 
 
 def _largest_over_steps(effects: Floats, steps: Ints) -> tuple[float, Interval]:
-    means = np.bincount(steps, effects) / np.maximum(np.bincount(steps), 1)
-    largest = effects[steps == steps[np.argmax(means[steps])]]
-    return float(largest.mean()), within_unit(mean_interval(largest))
+    pooled = effects.mean()
+    if pooled > 0:
+        _, step_of, counts = np.unique(steps, return_inverse=True, return_counts=True)
+        means = np.bincount(step_of, effects) / counts
+        squares = np.bincount(step_of, (effects - means[step_of]) ** 2)
+        level = FALSE_ALARM_RATE / len(counts)
+        # Chernoff's bound holds for any count. Student's is sharper where the effects are smooth.
+        surprise = counts * (rel_entr(means, pooled) + rel_entr(1 - means, 1 - pooled))
+        freedom = np.maximum(counts - 1, 1)
+        margins = stdtrit(freedom, 1 - level) * np.sqrt(squares / freedom / counts)
+        stands_out = (means > pooled) & (
+            (surprise > -np.log(level)) | ((counts >= MIN_FOR_T_TEST) & (means - margins > pooled))
+        )
+        if stands_out.any():
+            effects = effects[step_of == np.argmax(means * stands_out)]
+    return float(effects.mean()), within_unit(mean_interval(effects))

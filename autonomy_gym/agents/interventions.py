@@ -32,7 +32,7 @@ def action_shift(
 
     def responses(remembered: Ints, shown: Ints) -> Floats:
         evaluation.reseed()
-        restarts = moments.is_unknown[remembered]
+        restarts = moments.restarts[remembered]
         return advance(agent, memories[remembered], restarts, moments.observations, shown)[0]
 
     swapped = responses(donors, receivers) if target == "memory" else responses(receivers, donors)
@@ -46,7 +46,7 @@ def return_drop(
     """The mean return lost when the baseline's episodes are played again, under intervention."""
     compared = comparable(baseline)
     n_steps = sum(episode.length for episode in baseline)
-    budget = Budget(n_steps)
+    budget = Budget(n_steps, min_lanes=len(baseline))
     if compared[0].is_whole:
         longest = evaluation.envs.time_limit or SLOWDOWN_ALLOWED * n_steps / len(compared)
         n_episodes = compared[-1].index + 1
@@ -91,7 +91,7 @@ class _Swap:
         if state is not None:
             memories = agent.layout.flatten(state).astype(memories.dtype)
         memories[lanes], starts = self.moments.memories[donors], starts.copy()
-        starts[lanes] = self.moments.is_unknown[donors]
+        starts[lanes] = self.moments.restarts[donors]
         return observations, agent.layout.unflatten(memories), starts
 
     def _is_due(self, episode: Episode) -> bool:

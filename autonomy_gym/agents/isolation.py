@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import Space
 from stable_baselines3.common.distributions import Distribution
 
 GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
@@ -42,6 +43,27 @@ def preserved_generators(generators: Iterable[Any]) -> Iterator[None]:
     finally:
         for state, restore in restorers:
             restore(state)
+
+
+def generators_among(values: Iterable[Any]) -> list[Any]:
+    """The random generators, and those with which the spaces among the values sample."""
+    found = []
+    for value in values:
+        if isinstance(value, Space):
+            parts = getattr(value, "spaces", ())
+            inner = parts.values() if isinstance(parts, dict) else parts
+            found += generators_among([value._np_random, *inner])
+        elif type(value) in GENERATOR_TYPES:
+            found.append(value)
+    return found
+
+
+def fresh_generator(kind: type) -> Any:
+    """A new generator of this type, seeded from NumPy's global one."""
+    seed = int(np.random.randint(2**31))  # noqa: NPY002
+    if kind is torch.Generator:
+        return torch.Generator().manual_seed(seed)
+    return np.random.default_rng(seed) if kind is np.random.Generator else kind(seed)
 
 
 def _state_and_setter(generator: Any) -> tuple[Any, Any]:

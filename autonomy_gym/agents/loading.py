@@ -19,6 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack,
 
 from autonomy_gym.agents import RecurrentDQN
 from autonomy_gym.agents.env_copies import Env
+from autonomy_gym.agents.vec_wrappers import was_normalized
 
 # A policy's subclasses come before it. A2C and TRPO act as PPO does, and DDPG as TD3.
 _ALGORITHMS: tuple[type[BaseAlgorithm], ...] = (
@@ -63,7 +64,7 @@ def load_model(path: Path) -> BaseAlgorithm:
 
 
 def find_statistics(model: BaseAlgorithm, path: Path) -> Path | None:
-    """The VecNormalize file saved beside a model, if the model was trained under one."""
+    """The VecNormalize file saved beside a model, if the model may have trained under one."""
     if model._last_original_obs is None:
         return None
     checkpoint = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", path.stem)
@@ -71,9 +72,11 @@ def find_statistics(model: BaseAlgorithm, path: Path) -> Path | None:
     found = [file for file in own if file.is_file() and "normalize" in file.name]
     if not found and len(list(path.parent.glob("*.zip"))) == 1:
         found = [file for file in path.parent.glob("*.pkl") if "normalize" in file.name.lower()]
+    if not (found or was_normalized(model)):
+        return None
     if len(found) != 1:
         raise ValueError(
-            f"{path} was trained under VecNormalize, and it is not clear which file holds its "
+            f"{path} seems to have trained under VecNormalize, but no one file beside it holds the "
             "statistics. Pass --vecnormalize FILE, or --no-vecnormalize if it left the "
             "observations as they were."
         )
@@ -94,6 +97,9 @@ def wrap_as_trained(make: Callable[[], Env], statistics: Path | None, n_stack: i
             )
         normalizer.set_venv(venv)
         venv = normalizer
+    else:
+        # This states that raw observations are meant, even for a model trained under VecNormalize.
+        venv = VecNormalize(venv, norm_obs=False)
     return VecFrameStack(venv, n_stack) if n_stack > 1 else venv
 
 

@@ -1,14 +1,14 @@
 """Does the agent use its memory? Interventions on a frozen agent give the answer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 from autonomy_gym._checks import check_choice, check_integer
 from autonomy_gym.agents import interventions
 from autonomy_gym.agents.agent_state import memory_reader
-from autonomy_gym.agents.budget import DEFAULT_STEPS, Budget
+from autonomy_gym.agents.budget import DEFAULT_STEPS, ENDLESS_LANES, Budget
 from autonomy_gym.agents.evaluation import Evaluation
 from autonomy_gym.agents.horizon import LagCurve, lag_curve
 from autonomy_gym.agents.intervals import Interval
@@ -73,10 +73,15 @@ def memory_reliance(
     check_choice("intervention", intervention, interventions.INTERVENTIONS)
     if max_lag is not None:
         max_lag = check_integer("max_lag", max_lag, minimum=0)
-    budget = Budget.checked(n_steps, n_episodes)
+    budget = replace(Budget.checked(n_steps, n_episodes), min_lanes=ENDLESS_LANES)
     evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
     with evaluation, evaluation.frozen(refresh=False):
         agent = evaluation.agent
+        if not (agent.is_recurrent or evaluation.envs.shows_only_the_present):
+            raise ValueError(
+                "memory_reliance swaps the state that `predict` returns, but this agent's memory "
+                "may lie in a frame stack or another vector wrapper. ag.measure counts that too."
+            )
         memories = {WHOLE_STATE: memory_reader(agent, "memory")} if agent.is_recurrent else {}
         recording = Recording(memories, observation_bytes=OBSERVATION_BYTES)
         episodes = evaluation.roll_out(budget, recording=recording)

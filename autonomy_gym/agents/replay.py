@@ -21,8 +21,8 @@ class Moments:
 
     observations: Array
     memories: Array
-    is_unknown: Bools
-    """Where the memory is a stand-in, because the agent doesn't show its initial one."""
+    restarts: Bools
+    """`episode_start`. Where the agent doesn't show its first state, the memory is a stand-in."""
     episode: Ints
     step: Ints
     steps_after: Ints
@@ -33,7 +33,7 @@ class Moments:
         kept = [episode for episode in episodes if len(episode.observations)]
         lengths = np.array([len(episode.observations) for episode in kept])
         step = np.concatenate([np.arange(length) for length in lengths])
-        memories, is_first_unknown = [], False
+        memories = []
         for episode, length in zip(kept, lengths, strict=True):
             rows = episode.memories.get(WHOLE_STATE, np.zeros((length + 1, 0)))
             is_first_unknown = len(rows) == episode.length
@@ -43,7 +43,7 @@ class Moments:
         return cls(
             observations=np.concatenate([episode.observations for episode in kept]),
             memories=np.concatenate(memories),
-            is_unknown=(step == 0) & is_first_unknown,
+            restarts=(step == 0) & kept[0].starts_by_flag,
             episode=np.repeat(np.arange(len(kept)), lengths),
             step=step,
             steps_after=np.repeat(lengths, lengths) - 1 - step,

@@ -58,7 +58,10 @@ class Rollout:
                 stack.enter_context(reader.listening())
             while progress.steps_left and len(episodes) != self.budget.n_episodes:
                 n_lanes = min(
-                    wave_size(progress.steps_left, progress.lengths, time_limit),
+                    max(
+                        wave_size(progress.steps_left, progress.lengths, time_limit),
+                        min(self.budget.min_lanes - len(episodes), progress.steps_left),
+                    ),
                     self.envs.max_lanes,
                     self.budget.n_episodes - len(episodes)
                     if self.budget.n_episodes
@@ -94,10 +97,6 @@ class _Tape:
     def by_lane(self, n_lanes: int) -> list[Any]:
         if not self._rows:
             return [()] * n_lanes
-        if len({rows.shape[1:] for rows in self._rows}) > 1:
-            raise ValueError(
-                "agent_state changes its size between steps. Pick a part of fixed size."
-            )
         ordered = np.concatenate(self._rows)[np.argsort(self._lanes, kind="stable")]
         return np.split(ordered, np.cumsum(np.bincount(self._lanes, minlength=n_lanes))[:-1])
 
@@ -118,6 +117,8 @@ class _Wave:
         needs_masks = agent.takes_masks and is_masking_supported(venv)
         observations = venv.reset()
         state, starts = agent.start(venv.num_envs)
+        for episode in self._episodes:
+            episode.starts_by_flag = bool(starts[0])
         if state is not None:
             self._record_memories(state, before_acting=True)
         age = 0
@@ -159,7 +160,7 @@ class _Wave:
         for name, reader in self._rollout.recording.memories.items():
             if before_acting and not reader.reads_state:
                 continue
-            rows = reader.read(state, self._venv.num_envs)
+            rows = reader.read(state)
             n_steps = min(self._progress.steps_left, int(self._rollout.budget.n_steps))
             if rows[0].nbytes * n_steps > MAX_MEMORY_BYTES:
                 raise ValueError(

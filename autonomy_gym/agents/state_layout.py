@@ -9,6 +9,11 @@ import torch
 
 from autonomy_gym._types import Array
 
+_REMEDY = (
+    "Pass agent_state= a module's name, or a function of the state, that gives an array of fixed "
+    "size. Behavior and interventions need the whole state to be such; see behavior=False."
+)
+
 
 def to_array(value: Any) -> Array:
     return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
@@ -17,15 +22,15 @@ def to_array(value: Any) -> Array:
 class StateLayout:
     """Learned from the states of two batches: the axis on which they differ counts the lanes."""
 
-    def __init__(self, of_two: Any, of_three: Any) -> None:
-        self._template = of_two
+    def __init__(self, of_two: Any, of_three: Any, name: str = "The agent's state") -> None:
+        self._template, self._name = of_two, name
         self._axes, self._shapes = [], []
-        for two, three in zip(_leaves(of_two), _leaves(of_three), strict=False):
+        for two, three in zip(_leaves(of_two) or [None], _leaves(of_three) or [None], strict=False):
             sizes = list(zip(np.shape(two), np.shape(three), strict=False))
-            if (2, 3) not in sizes:
+            if (2, 3) not in sizes or to_array(two).dtype.kind not in "biuf":
                 raise ValueError(
-                    "The state that `predict` returns must be arrays with an axis for the "
-                    "environments. Pass agent_state= a function of the state, or a module's name."
+                    f"{name} must be arrays of numbers with an axis for the environments, but for "
+                    f"two of them it is {of_two!r:.80}. {_REMEDY}"
                 )
             axis = sizes.index((2, 3))
             self._axes.append(axis)
@@ -34,14 +39,12 @@ class StateLayout:
 
     def flatten(self, state: Any) -> Array:
         parts = []
-        for leaf, axis, shape in zip(_leaves(state), self._axes, self._shapes, strict=True):
-            part = np.moveaxis(to_array(leaf), axis, 0)
-            if part.shape[1:] != shape:
-                raise ValueError(
-                    "The agent's state changes its size between steps. Pass agent_state= a "
-                    "function that picks a part of fixed size or a module's name, and to the "
-                    "callback behavior=False."
-                )
+        leaves = _leaves(state)
+        for leaf, axis, shape in zip(leaves, self._axes, self._shapes, strict=False):
+            part = to_array(leaf)
+            part = np.moveaxis(part, axis, 0) if axis else part
+            if part.shape[1:] != shape or len(leaves) != len(self._axes):
+                raise ValueError(f"{self._name} changes its size between steps. {_REMEDY}")
             parts.append(part.reshape(len(part), -1))
         return np.concatenate(parts, axis=1)
 
@@ -58,6 +61,11 @@ class StateLayout:
         hidden = self.flatten(state)[:, : self._ends[0]]
         shape = self._shapes[0]
         return hidden[:, -shape[-1] :] if len(shape) > 1 else hidden
+
+
+def same_states(first: Any, second: Any) -> bool:
+    pairs = zip(_leaves(first), _leaves(second), strict=True)
+    return all(np.array_equal(to_array(one), to_array(other)) for one, other in pairs)
 
 
 def _leaves(state: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import (
     VecCheckNan,
     VecEnv,
@@ -28,6 +29,12 @@ def wrappers_of(env: Any) -> list[VecEnvWrapper]:
     if not isinstance(env, VecEnvWrapper):
         return []
     return wrappers_of(env.venv) + ([] if type(env) in _BYSTANDERS else [env])
+
+
+def was_normalized(model: Any) -> bool:
+    """Whether a model shows that it trained under VecNormalize. An off-policy one cannot."""
+    keeps_raw_observations = getattr(model, "_last_original_obs", None) is not None
+    return keeps_raw_observations and not isinstance(model, OffPolicyAlgorithm)
 
 
 def choose_wrappers(given: Any, training: VecEnv | None) -> list[VecEnvWrapper]:

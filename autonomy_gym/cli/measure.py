@@ -3,7 +3,6 @@
 import json
 import pkgutil
 from dataclasses import asdict
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -123,7 +122,20 @@ def _env_factory(env_id: str, settings: dict[str, Any], wrapper_names: list[str]
         raise ValueError(
             f"--wrapper takes a class, such as gymnasium.wrappers.FlattenObservation: {error}."
         ) from error
-    return lambda: reduce(lambda env, wrap: wrap(env), wrappers, make_env(env_id, **settings))
+
+    def make() -> Any:
+        env = make_env(env_id, **settings)
+        for name, wrap in zip(wrapper_names, wrappers, strict=True):
+            try:
+                env = wrap(env)
+            except TypeError as error:
+                raise ValueError(
+                    f"--wrapper {name} cannot wrap the environment alone ({error}). Name a "
+                    "function of your own that passes its arguments."
+                ) from error
+        return env
+
+    return make
 
 
 def _play(

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3 import PPO
 
 import autonomy_gym as ag
 from autonomy_gym import exact
@@ -12,6 +13,7 @@ from autonomy_gym.agents.budget import Budget
 from autonomy_gym.agents.evaluation import Evaluation
 from autonomy_gym.agents.measuring import Observer
 from autonomy_gym.estimation import Estimator
+from autonomy_gym.experiments.presets import build_model
 from tests.support import PARITY, PATTERN, T_MAZE, RandomEnv, small_lstm
 
 CUE_UP, CUE_DOWN, JUNCTION = 1, 2, 3
@@ -162,8 +164,6 @@ def test_continuous_actions_and_an_agent_that_shows_no_initial_state():
 
 
 def test_the_callbacks_limited_effort_agrees_with_the_thorough_one():
-    from autonomy_gym.experiments.presets import build_model
-
     model = build_model(PATTERN, {"hide_prob": 0.6}).learn(9600)
     evaluation = Evaluation(model)
     with evaluation.frozen():
@@ -175,7 +175,54 @@ def test_the_callbacks_limited_effort_agrees_with_the_thorough_one():
     assert live.ntic == pytest.approx(thorough.ntic, abs=0.15)
 
 
+class HoldsLastSymbol:
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        held = np.where(observation > 0, observation - 1, 0 if state is None else state)
+        return held, held
+
+
+@pytest.mark.parametrize("length", [30, 200, 5000, lambda rng: rng.geometric(1 / 30)])
+def test_noise_among_many_steps_does_not_stretch_the_horizon(length):
+    # A symbol still counts k steps later if all k were blank, which a third of the steps are.
+    env = RandomEnv(spaces.Discrete(3), length=length)
+    effects = ag.memory_reliance(HoldsLastSymbol(), env, max_lag=8).lag_curve.effects
+    assert effects == pytest.approx([4 / 9 / 3**k for k in range(9)], abs=0.035)
+
+
+def test_an_agent_with_an_initial_state_is_still_told_when_episodes_start():
+    class LatchesAtStart:
+        def initial_state(self, n):
+            return np.zeros(n, dtype=int)
+
+        def predict(self, observation, state=None, episode_start=None, deterministic=False):
+            state = np.where(episode_start, observation, state)
+            return (state == CUE_DOWN).astype(int), state
+
+    reliance = ag.memory_reliance(LatchesAtStart(), T_MAZE)
+    assert (reliance.baseline_return, reliance.horizon) == (1, 10)
+
+
+def test_a_cue_that_is_shown_for_several_steps_is_kept_apart():
+    class LongCue(gym.Wrapper):
+        def reset(self, **options):
+            self.cue, info = self.env.reset(**options)
+            return self.cue, info
+
+        def step(self, action):
+            observation, *rest = self.env.step(action)
+            return self.cue if rest[-1]["state"] < 6 else observation, *rest
+
+    env = LongCue(gym.make(T_MAZE, length=22))
+    recorded = ag.record_trajectories(FadingCue(20), env, n_episodes=50, agent_state="behavior")
+    classes = recorded.memory.reshape(50, 24, -1)
+    assert [len(np.unique(classes[:, step], axis=0)) for step in range(3, 23)] == [2] * 20
+
+
 def test_bad_arguments_are_named():
+    with pytest.raises(ValueError, match="frame stack"):
+        ag.memory_reliance(
+            PPO("MlpPolicy", gym.wrappers.FrameStackObservation(RandomEnv(), 2)), None
+        )
     with pytest.raises(ValueError, match="intervention must be one of"):
         ag.memory_reliance(exact.parity(), PARITY, intervention="shuffle")
     with pytest.raises(ValueError, match="at least two episodes"):

@@ -23,6 +23,7 @@ from stable_baselines3.common.vec_env import (
 import autonomy_gym as ag
 from autonomy_gym import exact
 from autonomy_gym.agents.budget import Budget
+from autonomy_gym.agents.episodes import performance
 from autonomy_gym.agents.evaluation import Evaluation
 from autonomy_gym.agents.measuring import record_trajectories
 from autonomy_gym.agents.rollouts import Recording
@@ -129,9 +130,88 @@ class OwnGenerator(RandomEnv):
         return observation, self.rng.random(), *rest
 
 
-def test_copies_do_not_all_play_the_same_episode():
-    returns = [episode.total_reward for episode in play(Counter(), OwnGenerator(), Budget(300))]
+class TrialList(RandomEnv):
+    """Goes to the next trial at each reset, whatever the seed."""
+
+    trial = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.trial += 1
+        return super().reset(seed=self.trial)
+
+    def step(self, action):
+        return super().step(action)[0], self.trial, self.age == 3, False, {}
+
+
+@pytest.mark.parametrize("env", [OwnGenerator(), OwnGenerator, TrialList(), TrialList])
+def test_lanes_do_not_all_play_the_same_episode(env):
+    returns = [episode.total_reward for episode in play(Counter(), env, Budget(300))]
     assert len(set(returns)) == 100
+
+
+class Tile:
+    pass
+
+
+FLOOR, GOAL = object(), Tile()
+
+
+class Line(RandomEnv):
+    """Relies on a view into an array, and on the identity of constants."""
+
+    def __init__(self):
+        super().__init__()
+        self.cells, self.state = [FLOOR] * 4 + [GOAL], np.zeros((2, 3), dtype=int, order="F")
+        self.place = self.state[1, 1:]
+
+    def reset(self, *, seed=None, options=None):
+        self.state[:] = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.place += 1
+        cell = self.cells[self.state[1, 2]]
+        return super().step(action)[0], float(cell is FLOOR), cell is GOAL, False, {}
+
+
+def test_copies_keep_views_and_constants():
+    assert {(e.length, e.total_reward) for e in play(Counter(), Line(), Budget(40))} == {(4, 3)}
+
+
+def test_normalization_is_never_dropped_silently(tmp_path):
+    def make():
+        return gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
+
+    model = PPO("MlpPolicy", make(), n_steps=64, n_epochs=1).learn(64)
+    copied, made = (record_trajectories(model, env, 200) for env in (None, make))
+    assert (copied.memory == made.memory).all()
+    with pytest.raises(ValueError, match="trains under NormalizeObservation"):
+        ag.measure(model, "CartPole-v1")
+
+    PPO("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1"))).learn(0).save(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"VecNormalize\.load"):
+        ag.measure(PPO.load(tmp_path / "model"), "CartPole-v1")
+
+
+def test_a_state_function_keeps_lanes_apart_when_there_are_as_many_layers():
+    model = small_lstm(policy_kwargs={"n_lstm_layers": 3})
+    whole, h = (
+        record_trajectories(model, None, n_episodes=3, agent_state=choice)
+        for choice in ("memory", lambda state: state[0])
+    )
+    assert (h.memory == whole.memory[:, :24]).all()
+
+
+def test_familiar_names_with_other_meanings_are_passed_over():
+    class Game(RandomEnv):
+        def get_state(self, player):
+            raise AssertionError
+
+        def step(self, action):
+            return *super().step(action)[:4], {"correct": np.ones(2), "is_success": [0, 1]}
+
+    assert record_trajectories(Counter(), Game(), 50).env_state == "observation"
+    assert performance(play(Counter(), Game(), Budget(50))).keys() == {"return", "reward_per_step"}
 
 
 class Simulator(RandomEnv, EzPickle):

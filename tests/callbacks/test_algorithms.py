@@ -50,6 +50,8 @@ class StrictMasks(InvalidActionEnvDiscrete):
 class CarelessEnv(RandomEnv):
     """Draws on every generator that it can reach, and reseeds a global one."""
 
+    wind = spaces.Dict(gust=spaces.Box(0, 1))
+
     def reset(self, *, seed=None, options=None):
         if seed is not None:
             np.random.seed(seed)  # noqa: NPY002
@@ -57,11 +59,18 @@ class CarelessEnv(RandomEnv):
 
     def step(self, action):
         noise = random.random() + np.random.rand() + torch.rand(1).item()  # noqa: NPY002
+        noise += self.wind.sample()["gust"].item()
         observation, reward, *rest = super().step(action)
         return observation, reward + noise + SHARED_GENERATOR.random(), *rest
 
 
+class OwnPredict(DQN):
+    def predict(self, *arguments, **options):
+        return super().predict(*arguments, **options)
+
+
 def careless():
+    CarelessEnv.wind.seed(0)
     SHARED_GENERATOR.bit_generator.state = np.random.default_rng(0).bit_generator.state
     rng = np.random.default_rng(1)
     return gym.wrappers.TransformReward(CarelessEnv(), lambda reward: reward + rng.random())
@@ -82,6 +91,7 @@ FEED_FORWARD = {
     "TRPO": case(TRPO, cartpole, ON_POLICY),
     "MaskablePPO": case(MaskablePPO, partial(StrictMasks, 6, 8, 4), ON_POLICY),
     "DQN": case(DQN, cartpole, OFF_POLICY),
+    "DQN subclass": case(OwnPredict, cartpole, OFF_POLICY),
     "QRDQN": case(QRDQN, cartpole, OFF_POLICY),
     "SAC": case(SAC, short_pendulum, OFF_POLICY),
     "TD3": case(TD3, short_pendulum, OFF_POLICY),

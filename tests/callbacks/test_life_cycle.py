@@ -81,6 +81,21 @@ def test_resuming_neither_loses_nor_doubles_rows(tmp_path, lost_steps):
         assert set_aside["timesteps"].tolist() == [60, 80, 90]
 
 
+def test_resuming_in_another_models_folder_leaves_its_rows_alone(tmp_path):
+    first = agent(tensorboard_log=str(tmp_path)).learn(20, quick(eval_freq=20))
+    agent(tensorboard_log=str(tmp_path)).learn(60, quick(eval_freq=20))
+    first.learn(20, quick(eval_freq=20), reset_num_timesteps=False)
+    rows = pd.read_csv(tmp_path / "A2C_2" / "autonomy.csv")
+    assert rows.groupby("run")["timesteps"].agg(list).tolist() == [[0, 20, 40, 60], [20, 40]]
+
+
+def test_as_the_child_for_a_new_best_model():
+    callback = quick(eval_freq=20)
+    env = Monitor(gym.make(PATTERN))
+    agent().learn(30, EvalCallback(env, callback, n_eval_episodes=1, eval_freq=30, verbose=0))
+    assert timesteps(callback) == [30]
+
+
 def test_rows_are_on_disk_when_training_dies(tmp_path):
     def die_at_50(locals_, _):
         if locals_["self"].num_timesteps == 50:

@@ -160,5 +160,12 @@ def test_a_saved_model_is_measured_with_its_statistics(run, tmp_path, wrap):
     assert json.loads(run(f"{line} --no-vecnormalize"))["a_star"] != expected
 
 
+def test_a_trained_off_policy_model_needs_no_statistics(run, tmp_path):
+    DQN("MlpPolicy", "CartPole-v1").learn(10).save(tmp_path / "agent.zip")
+    line = "measure agent.zip --env CartPole-v1 --steps 300"
+    assert json.loads(run(f"{line} --json"))["a_m"] == 0
+    assert "cannot wrap" in run(f"{line} --wrapper gymnasium.wrappers.FrameStackObservation")
+
+
 def test_help_warns_that_archives_run_code(run):
     assert "runs code" in " ".join(run("measure --help").split())
