@@ -83,6 +83,9 @@ class Trajectories:
             if _is_one_run(memories, states):
                 memories, states = [memories], [states]
         elif reactive:
+            is_matrix = isinstance(memories, np.ndarray) and memories.ndim == 2
+            if (is_matrix and memories.dtype.kind == "f") or not all(map(_has_length, memories)):
+                memories = [memories]
             states = [np.zeros((max(len(rows) - 1, 0), 0)) for rows in memories]
         else:
             raise ValueError("env_states is None. Pass the environment's state at each step.")

@@ -96,6 +96,7 @@ def test_one_run_needs_no_list_around_it(xor, kind):
     memory, env = xor[kind][0], xor[2][0]
     alone, listed = (Trajectories.from_episodes(*run) for run in ((memory, env), ([memory], [env])))
     assert Estimator()(alone) == Estimator()(listed)
+    assert Trajectories.from_episodes(memory, None, reactive=True).lengths.tolist() == [30]
 
 
 def test_no_triple_spans_two_episodes_and_empty_ones_are_skipped():
