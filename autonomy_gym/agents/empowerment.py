@@ -184,7 +184,7 @@ class EmpowermentMeter:
             masks = at_moments(masks_by_episode) if masks_by_episode else None
             sight, views = Sight.recorded(moments, states, actions, masks, world.n_states)
 
-        situations = combine(states, views, label_bytes(moments.memories), 1 * moments.is_unknown)
+        situations = combine(states, views, label_bytes(moments.memories), 1 * moments.restarts)
         sample = np.arange(len(moments))
         most = MAX_RECURRENT_SITUATIONS if agent.is_recurrent else MAX_SITUATIONS
         if situations.max() >= most:
@@ -192,7 +192,7 @@ class EmpowermentMeter:
         _, first, visits = np.unique(situations[sample], return_index=True, return_counts=True)
         at = sample[first]
         plans = Imagination(agent, world, sight, evaluation.deterministic, rng).plans(
-            states[at], views[at], moments.memories[at], moments.is_unknown[at], self._horizon
+            states[at], views[at], moments.memories[at], moments.restarts[at], self._horizon
         )
         available = empowerment[states[at]]
         # The minimum removes only what lies within the solver's gap.
