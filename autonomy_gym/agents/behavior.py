@@ -39,7 +39,7 @@ class Effort:
 
 
 THOROUGH = Effort(steps=100_000, longest_probe=1_000, may_miss=0, classifies_all=True)
-LIVE = Effort(steps=8_000, longest_probe=100, may_miss=0.01, classifies_all=False)
+LIVE = Effort(steps=6_000, longest_probe=100, may_miss=0.01, classifies_all=False)
 
 
 def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) -> list[Array]:

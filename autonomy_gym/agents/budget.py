@@ -57,9 +57,9 @@ class Budget:
         return min(MAX_STEPS, max(int(self.n_steps), needed))
 
 
-def wave_size(steps_left: int, lengths: list[int], time_limit: int | None) -> int:
+def wave_size(steps_left: int, lengths: list[int], expected_length: int | None) -> int:
     """How many episodes to start next, given the `lengths` of those before."""
-    surely_fit = steps_left // (time_limit or ASSUMED_LENGTH)
+    surely_fit = steps_left // max(expected_length or ASSUMED_LENGTH, *lengths, 1)
     if not lengths:
         return max(1, surely_fit)
     likely_fit = int(steps_left / (np.mean(lengths) + np.std(lengths)))

@@ -21,6 +21,8 @@ from autonomy_gym.agents.isolation import (
 )
 from autonomy_gym.agents.rollouts import Rollout
 
+MIN_AGREEING_EPISODES = 20
+
 
 class Evaluation:
     """Use the agent and the environments only inside `frozen()`.
@@ -38,6 +40,7 @@ class Evaluation:
             )
         self.model, self.deterministic = model, deterministic
         self.seed = check_integer("seed", seed, minimum=0, maximum=2**32 - 1)
+        self._usual_length: int | None = None
         with self._isolated():
             self.envs = EvaluationEnvs(env, model.get_env() if hasattr(model, "get_env") else None)
             with self.envs.in_use(refresh=False):
@@ -75,9 +78,19 @@ class Evaluation:
     def roll_out(self, budget: Budget, **options: Any) -> list[Episode]:
         """Play episodes. `options` are `Rollout`'s recording, perturbation and intervention."""
         self.reseed()
-        return Rollout(
-            self.agent, self.envs, budget, self.seed, self.deterministic, **options
-        ).play()
+        settings = (
+            self.agent,
+            self.envs,
+            budget,
+            self.seed,
+            self.deterministic,
+            self._usual_length,
+        )
+        episodes = Rollout(*settings, **options).play()
+        lengths = {episode.length for episode in episodes[:-1]}
+        is_usual = len(lengths) == 1 and len(episodes) > MIN_AGREEING_EPISODES
+        self._usual_length = lengths.pop() if is_usual else None
+        return episodes
 
     def close(self) -> None:
         with preserved_globals(self._device):

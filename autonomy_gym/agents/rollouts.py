@@ -42,14 +42,17 @@ class Rollout:
     budget: Budget
     seed: int = 0
     deterministic: bool = True
+    usual_length: int | None = None
+    """What every episode lasted before, if they agreed. It saves finding that out again."""
     recording: Recording = Recording()
     perturbation: Perturbation | None = None
     intervention: Intervention | None = None
 
     def play(self) -> list[Episode]:
         time_limit = self.envs.time_limit
+        expected = self.usual_length or time_limit
         progress = _Progress(
-            self.budget.steps(time_limit), self.recording.observation_bytes, time_limit
+            self.budget.steps(time_limit), self.recording.observation_bytes, expected
         )
         first_seed = int(np.random.SeedSequence(self.seed).generate_state(1)[0]) // 2
         episodes: list[Episode] = []
@@ -57,16 +60,7 @@ class Rollout:
             for reader in self.recording.memories.values():
                 stack.enter_context(reader.listening())
             while progress.steps_left and len(episodes) != self.budget.n_episodes:
-                n_lanes = min(
-                    max(
-                        wave_size(progress.steps_left, progress.lengths, time_limit),
-                        min(self.budget.min_lanes - len(episodes), progress.steps_left),
-                    ),
-                    self.envs.max_lanes,
-                    self.budget.n_episodes - len(episodes)
-                    if self.budget.n_episodes
-                    else progress.steps_left,
-                )
+                n_lanes = self._next_wave_size(progress)
                 lanes = self.envs.lanes(len(episodes), n_lanes, self.perturbation)
                 lanes.venv.seed(first_seed + len(episodes))
                 wave = _Wave(self, lanes, progress, len(episodes)).play()
@@ -74,12 +68,19 @@ class Rollout:
                 progress.lengths += [episode.length for episode in wave]
         return episodes
 
+    def _next_wave_size(self, progress: "_Progress") -> int:
+        n_played, steps_left = len(progress.lengths), progress.steps_left
+        fitting = wave_size(steps_left, progress.lengths, progress.expected_length)
+        wanted = max(fitting, self.budget.min_lanes - n_played)
+        episodes_left = self.budget.n_episodes - n_played if self.budget.n_episodes else wanted
+        return min(wanted, episodes_left, steps_left, self.envs.max_lanes)
+
 
 @dataclass
 class _Progress:
     steps_left: int
     observation_bytes_left: int
-    time_limit: int | None
+    expected_length: int | None
     lengths: list[int] = field(default_factory=list)
 
 
@@ -110,7 +111,7 @@ class _Wave:
         self._episodes = [Episode(first + lane) for lane in self._batch.running]
         self._memories = {name: _Tape() for name in rollout.recording.memories}
         self._actions, self._observations = _Tape(), _Tape()
-        self._longest = max(progress.lengths, default=progress.time_limit or ASSUMED_LENGTH)
+        self._longest = max(progress.lengths, default=progress.expected_length or ASSUMED_LENGTH)
 
     def play(self) -> list[Episode]:
         rollout, agent, venv = self._rollout, self._rollout.agent, self._venv
