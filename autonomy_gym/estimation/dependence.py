@@ -3,7 +3,7 @@
 import numpy as np
 
 from autonomy_gym._types import Floats, Ints
-from autonomy_gym.estimation.labels import combine, count
+from autonomy_gym.estimation.labels import combine, count, count_elsewhere
 from autonomy_gym.estimation.samples import Samples
 
 N_SHUFFLES = 24
@@ -37,12 +37,9 @@ def held_out_gain(outcome: Ints, contexts: list[Ints], group: Ints) -> Floats:
     before it, and falls back on that one's prediction.
     """
 
-    def elsewhere(labels: Ints) -> Ints:
-        in_group = combine(labels, group)
-        return np.bincount(labels)[labels] - np.bincount(in_group)[in_group]
-
     def predict(context: Ints, fallback: Floats | float) -> Floats:
-        hits, trials = elsewhere(combine(context, outcome)), elsewhere(context)
+        hits = count_elsewhere(combine(context, outcome), group)
+        trials = count_elsewhere(context, group)
         chances = (hits + PSEUDOCOUNTS * fallback) / (trials + PSEUDOCOUNTS)
         best: Floats = chances[np.log(chances).sum(axis=1).argmax()]
         return best

@@ -2,7 +2,7 @@
 
 from autonomy_gym.estimation.dependence import held_out_information
 from autonomy_gym.estimation.discretizers import Discretizer
-from autonomy_gym.estimation.inference import Terms, Triples
+from autonomy_gym.estimation.inference import ENV, TOTAL, Terms, Triples
 from autonomy_gym.estimation.labels import combine, count, singleton_share
 from autonomy_gym.estimation.samples import Samples, Symbols
 from autonomy_gym.information.measures import Diagnostics
@@ -28,10 +28,12 @@ def diagnose(
             "lower bounds, to compare at equal settings only. For a finer view, record more steps "
             f"and pass {finer}."
         )
-    if symbols.loses_env:
+    a_m = terms.values[TOTAL] - terms.values[ENV]
+    if symbols.loses_env or (symbols.may_invent and a_m > MAX_GAIN):
         resolution.append(
-            "Few environment states recur, and grouping them may have changed A_m and NTIC. "
-            "Describe the environment by fewer or coarser variables, or lower the history."
+            "Few environment states recur, so they were grouped. That can make A_m read too high "
+            "or too low. Describe the environment by fewer or coarser variables, such as its "
+            "observation, or lower the history."
         )
     return Diagnostics(
         n_samples=len(samples),

@@ -64,7 +64,7 @@ class Coordinates:
         driven = _driven_directions(target, residual)[:, : env.features.shape[1]]
         if driven.size == 0:
             return None
-        left, right = env.closest_pairs(max(len(target) // 20, 30))
+        left, right = env.closest_pairs
         nuggets = [covariance(rows[left] - rows[right]) / 2 for rows in (target, residual)]
         own = _own_directions(target, residual, nuggets, env.samples.before)
 
@@ -108,7 +108,7 @@ class Coordinates:
 
 def _driven_directions(target: Floats, residual: Floats) -> Floats:
     faint = FAINT_DRIVEN * np.eye(target.shape[1])
-    shares, axes = eigh(covariance(residual) + faint, covariance(target) + faint)
+    shares, axes = eigh(covariance(residual) + faint, covariance(target.astype(float)) + faint)
     directions: Floats = (axes * (1 - shares))[:, shares < MOST_FOR_DRIVEN][:, :MAX_DRIVEN]
     return directions
 
@@ -116,7 +116,7 @@ def _driven_directions(target: Floats, residual: Floats) -> Floats:
 def _own_directions(
     target: Floats, residual: Floats, nuggets: Sequence[Floats], before: Ints
 ) -> Floats:
-    spread = covariance(target) + FAINT_OWN * np.eye(target.shape[1])
+    spread = covariance(target.astype(float)) + FAINT_OWN * np.eye(target.shape[1])
     smaller = min(nuggets, key=lambda nugget: np.trace(np.linalg.solve(spread, nugget)))
     shares, axes = eigh(smaller, spread)
     axes = axes[:, shares > OWN_RAMP[0]]

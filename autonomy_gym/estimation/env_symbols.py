@@ -11,10 +11,10 @@ from autonomy_gym._types import Ints
 from autonomy_gym.estimation import tree
 from autonomy_gym.estimation.dependence import depends_on
 from autonomy_gym.estimation.entropy import conditional_entropy
-from autonomy_gym.estimation.environment import FEW_STATES, Environment
+from autonomy_gym.estimation.environment import Environment
 from autonomy_gym.estimation.geometry import small_cells
 from autonomy_gym.estimation.islands import find_islands
-from autonomy_gym.estimation.labels import combine, count
+from autonomy_gym.estimation.labels import combine, count, recurring_share
 from autonomy_gym.estimation.samples import Samples, Symbols
 
 
@@ -23,7 +23,7 @@ def env_symbols(memory: Ints, env: Environment) -> Symbols:
     after, before = memory[samples.after], memory[samples.before]
     if samples.reactive:
         return Symbols(memory, after)
-    if count(env.labels) <= FEW_STATES and env.recurs:
+    if env.is_small:
         return Symbols(memory, env.labels)
 
     # What a smooth model predicts lets the tree follow curved boundaries.
@@ -34,9 +34,8 @@ def env_symbols(memory: Ints, env: Environment) -> Symbols:
     )
     if loses_env and env.recurs:
         return Symbols(memory, env.labels)
-    return Symbols(
-        memory, leaves, loses_env=loses_env or env.is_opaque or count(leaves) >= tree.MAX_LEAVES
-    )
+    loses_env = loses_env or env.is_opaque or count(leaves) >= tree.MAX_LEAVES
+    return Symbols(memory, leaves, loses_env=loses_env, may_invent=env.is_sparse)
 
 
 def predicted_env_symbols(
@@ -47,7 +46,9 @@ def predicted_env_symbols(
     after, before = memory[samples.after], memory[samples.before]
     leaves = tree.grow(predicted, env.features, after, before, samples.group)
     invented = _invented(surrogates, before, leaves, samples)
-    return Symbols(memory, leaves, loses_env=env.is_opaque, invented=invented)
+    return Symbols(
+        memory, leaves, loses_env=env.is_opaque, invented=invented, may_invent=env.is_sparse
+    )
 
 
 def _env_islands(env: Environment) -> Ints:
@@ -56,7 +57,8 @@ def _env_islands(env: Environment) -> Ints:
     if not env.recurs and points.size:
         cells = small_cells(points, min(tree.MAX_LEAVES, len(points) // 4), env.rng)
         islands = next(find_islands(points, cells))
-        if count(islands) <= 0.6 * count(cells):
+        is_shared = recurring_share(islands, env.samples.group) > 0.95
+        if is_shared and count(islands) <= 0.6 * count(cells):
             return islands
     return np.zeros(len(points), dtype=int)
 

@@ -7,18 +7,21 @@ import numpy as np
 
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.estimation.geometry import (
+    MAX_FITTED,
     nearest,
     principal_components,
     small_cells,
     standardize,
     variance,
 )
-from autonomy_gym.estimation.labels import count, label_rows, singleton_share
+from autonomy_gym.estimation.labels import count, label_rows, recurring_share
 from autonomy_gym.estimation.samples import Samples
 
 # Up to this many distinct states are always used as they are.
 FEW_STATES = 32
-MAX_FEATURES = 32
+MAX_FEATURES, N_TELLING = 32, 8
+# A squared distance, as a share of that between two random states.
+NEAR = 0.12
 N_CLASSES = 6
 
 MAX_PREDICTED_LABELS = 8
@@ -41,8 +44,12 @@ class Environment:
 
     @cached_property
     def recurs(self) -> bool:
-        """Whether most samples share their E with another, so that they can be compared."""
-        return singleton_share(self.labels) < 0.5
+        """Whether most states come back in other episodes. One that doesn't names its episode."""
+        return recurring_share(self.labels, self.samples.group) > 0.5
+
+    @cached_property
+    def is_small(self) -> bool:
+        return count(self.labels) <= FEW_STATES and self.recurs
 
     @cached_property
     def is_opaque(self) -> bool:
@@ -50,24 +57,45 @@ class Environment:
         if self.recurs:
             return False
         whole = (column for column in self.samples.env.T if (column == column.round()).all())
-        return any(singleton_share(label_rows(column[:, None])) >= 0.5 for column in whole)
+        group = self.samples.group
+        return any(recurring_share(label_rows(column[:, None]), group) <= 0.5 for column in whole)
 
     @cached_property
     def features(self) -> Floats:
         """Standardized numbers, with an indicator for each common value of a nominal column."""
-        if count(self.labels) <= FEW_STATES:
+        if self.is_small:
             return standardize(_indicators(self.labels))
         env, is_nominal = self.samples.env, self.samples.env_is_nominal
         nominal = [_indicators(label_rows(column[:, None])) for column in env.T[is_nominal]]
         points = standardize(np.hstack([env[:, ~is_nominal], *nominal]))
         if points.shape[1] <= MAX_FEATURES:
             return points
-        return standardize(principal_components(points, MAX_FEATURES, self.rng))
+        # Principal components alone would lose a flag among the many cells of a board.
+        components = principal_components(points, MAX_FEATURES - N_TELLING, self.rng)
+        return np.hstack([standardize(components), points[:, self._most_telling(points)]])
+
+    def _most_telling(self, points: Floats) -> Ints:
+        """The columns that correlate most with S'."""
+        rows = self.rng.permutation(len(points))[:MAX_FITTED]
+        after = self.samples.memory[self.samples.after[rows]]
+        after = standardize(after if after.dtype.kind == "f" else _indicators(label_rows(after)))
+        strengths = ((points[rows].T @ after) ** 2).sum(axis=1)
+        return np.argsort(-strengths, kind="stable")[:N_TELLING]
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether no two episodes come near the same state, where they could be compared."""
+        if self.recurs or self.features.size == 0:
+            return False
+        left, right = self.closest_pairs
+        return variance(self.features[left] - self.features[right]) > NEAR * 2 * variance(
+            self.features
+        )
 
     @cached_property
     def classes(self) -> Ints:
         """A few coarse classes."""
-        if count(self.labels) <= FEW_STATES:
+        if self.is_small:
             return self.labels
         if self.features.size == 0:
             return 0 * self.labels
@@ -125,7 +153,8 @@ class Environment:
         waves = np.cos(points @ frequencies.astype(np.float32) + phases.astype(np.float32))
         return waves * np.float32(1 / np.sqrt(n_waves))
 
-    def closest_pairs(self, n_pairs: int) -> tuple[Ints, Ints]:
+    @cached_property
+    def closest_pairs(self) -> tuple[Ints, Ints]:
         """Samples from different episodes whose states are nearest to each other."""
         is_odd = self.samples.group % 2 == 1
         left, right = (
@@ -133,7 +162,7 @@ class Environment:
         )
         right = right[nearest(self.features[left], self.features[right])]
         distances = ((self.features[left] - self.features[right]) ** 2).sum(axis=1)
-        closest = np.argsort(distances)[:n_pairs]
+        closest = np.argsort(distances)[: max(len(self.samples) // 20, 30)]
         return left[closest], right[closest]
 
 

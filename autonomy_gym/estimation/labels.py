@@ -35,3 +35,14 @@ def count(labels: Ints) -> int:
 def singleton_share(labels: Ints) -> float:
     """The share of samples whose label occurs once: Good's estimate of the mass not yet seen."""
     return int(np.count_nonzero(np.bincount(labels) == 1)) / len(labels)
+
+
+def count_elsewhere(labels: Ints, group: Ints) -> Ints:
+    """For each sample, how often its label occurs in the other groups."""
+    in_group = combine(labels, group)
+    return np.bincount(labels)[labels] - np.bincount(in_group)[in_group]
+
+
+def recurring_share(labels: Ints, group: Ints) -> float:
+    """The share of samples whose label occurs in another group too."""
+    return float(np.mean(count_elsewhere(labels, group) > 0))

@@ -98,3 +98,5 @@ class Symbols:
     """Whether the labels of E are known to leave out something that matters."""
     invented: float = 0.0
     """The bits of I(S'; S | E) that are due to the coarseness of those labels."""
+    may_invent: bool = False
+    """Whether E is so rich that it might explain what its labels leave to S."""

@@ -80,7 +80,8 @@ def _plane(points: Floats, labels: Ints) -> Floats:
     for _ in range(PLANE_FITS):
         near = points[rows] - points[rows].mean(axis=0)
         outcome, given, pair = (scatter_between(near, row) for row in labels[:, rows])
-        spread = covariance(near) + 1e-6 * np.eye(points.shape[1])
+        # In single precision, columns that repeat each other leave this short of positive definite.
+        spread = covariance(near.astype(float)) + 1e-6 * np.eye(points.shape[1])
         normal = eigh(outcome + pair - given, spread)[1][:, -1]
         normal /= np.linalg.norm(normal)
         along = points @ normal

@@ -56,6 +56,35 @@ def test_no_split_of_a_continuous_state_is_fitted_to_noise(rng):
         assert estimate(rng.integers(12, size=(20, 31)), rng.normal(size=(20, 30, 3))).total == 0
 
 
+def test_a_board_of_sparse_and_repeated_cells_is_measured(rng):
+    """Rare cells are large once standardized, and within a leaf many columns coincide."""
+    for _ in range(5):
+        shots = rng.random((30, 100, 8)) < np.geomspace(1e-3, 0.3, 8)
+        board = np.dstack([shots, shots, shots.cumsum(axis=1), rng.normal(size=(30, 100))])
+        hits = np.column_stack([np.zeros(30, int), shots[..., 5:] @ [1, 2, 4]])
+        measures = estimate(hits, board)
+        assert measures.a_m < 0.02 < 1 < measures.total
+
+
+def test_one_flag_among_many_cells_is_found_and_what_cannot_be_checked_is_flagged(rng):
+    flags, _ = machines.sticky_bit(100, 30, 0.05, rng)
+    cells = rng.integers(4, size=(100, 30, 200))
+    with_flag = estimate(flags, np.dstack([cells, flags[:, 1:]]))
+    assert (with_flag.a_m, with_flag.diagnostics.advice) == (0, "")
+    without = estimate(flags, cells)
+    assert without.a_m > 0.6
+    assert without.diagnostics.under_resolved
+
+
+@pytest.mark.parametrize("n_episodes", [30, 100])
+@pytest.mark.parametrize("jitter", [0, 0.01])
+def test_a_state_that_names_its_episode_does_not_explain_a_memory_away(rng, n_episodes, jitter):
+    # With so few episodes a goal sometimes does line up with the bit, by chance.
+    latched = np.repeat(rng.permutation(n_episodes)[:, None] % 2, 31, axis=1)
+    goals = rng.normal(size=(5, n_episodes, 1, 3)) + rng.normal(0, jitter, (n_episodes, 30, 3))
+    assert np.median([estimate(latched, goal).a_m for goal in goals]) > 0.95
+
+
 def test_a_smooth_function_of_the_state_has_no_autonomy_until_a_bit_is_added(rng):
     errors = np.array([calibrate.smooth_errors(child) for child in rng.spawn(8)])
     assert errors[:, 0].max() <= 0.1
