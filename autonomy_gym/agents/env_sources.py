@@ -1,13 +1,14 @@
 """Where evaluation gets its environments: copied, made, or borrowed from the user."""
 
-import pickle
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
@@ -18,13 +19,22 @@ from autonomy_gym.agents.isolation import GENERATOR_TYPES, fresh_generator
 from autonomy_gym.envs.making import make_env
 
 MAX_LANES = 128
-RESETS_COMPARED = 10
 MAX_BYTES_IN_COPIES = 256_000_000
 
 WHAT_TO_PASS = (
     "Pass a separate environment to measure on (the callback's eval_env): an id, a function that "
     "makes one, an environment or an SB3 vector environment."
 )
+
+
+class _Seeds:
+    """Evaluation restarts NumPy's global generator often. New environments must not repeat."""
+
+    def __init__(self) -> None:
+        self._seeds = count(int(np.random.randint(2**31)))  # noqa: NPY002
+
+    def advance(self) -> None:
+        np.random.seed(next(self._seeds))  # noqa: NPY002
 
 
 class Source(ABC):
@@ -62,6 +72,7 @@ class Copies(Source):
 
     def refresh(self) -> None:
         self._snapshots = [Snapshot(self._fetch(index)) for index in range(self._n_originals)]
+        self._seeds = _Seeds()
         self._copies: dict[int, list[Env]] = defaultdict(list)
         self.code = [item for snapshot in self._snapshots for item in snapshot.code]
         largest = max(snapshot.n_bytes for snapshot in self._snapshots)
@@ -73,26 +84,41 @@ class Copies(Source):
             original = episode % self._n_originals
             copies = self._copies[original]
             if used[original] == len(copies):
-                copies.append(_quieted(self._snapshots[original].copy()))
+                copies.append(self._copy(original))
             envs.append(copies[used[original]])
             used[original] += 1
         return envs
 
     def twins(self) -> list[Env]:
-        return [_quieted(self._snapshots[0].copy()) for _ in range(2)]
+        return [self._copy(0), self._copy(0)]
+
+    def _copy(self, original: int) -> Env:
+        self._seeds.advance()
+        return _quieted(self._snapshots[original].copy())
 
 
 class Made(Source):
     """Environments from a factory, kept from one measurement to the next."""
 
     def __init__(self, factory: Callable[[], Env], first: Env) -> None:
-        self._factory, self._envs = factory, [_with_own_generators(first)]
+        self._factory, self._seeds = factory, _Seeds()
+        self._envs = [self._with_own_generators(first)]
         self.code = [factory, *map(type, layers(first))]
 
     def take(self, first_episode: int, n_lanes: int) -> list[Env]:
-        missing = range(n_lanes - len(self._envs))
-        self._envs += [_with_own_generators(self._factory()) for _ in missing]
+        while len(self._envs) < n_lanes:
+            self._seeds.advance()
+            self._envs.append(self._with_own_generators(self._factory()))
         return self._envs[:n_lanes]
+
+    def _with_own_generators(self, env: Env) -> Env:
+        """A factory may give all its environments one seed, or the generator of training."""
+        self._seeds.advance()
+        for layer in layers(env):
+            for name, value in vars(layer).items():
+                if type(value) in GENERATOR_TYPES:
+                    vars(layer)[name] = fresh_generator(type(value))
+        return env
 
     def close(self) -> None:
         while self._envs:
@@ -159,28 +185,6 @@ def _is_trained_on(base: Any, training: VecEnv | None) -> bool:
     trained = {id(env.unwrapped) for env in getattr(training.unwrapped, "envs", ())}
     candidates = getattr(base, "envs", [base]) if isinstance(base, VecEnv) else _local_envs(base)
     return base is training.unwrapped or any(id(env.unwrapped) in trained for env in candidates)
-
-
-def _with_own_generators(env: Env) -> Env:
-    """A factory may give all its environments one seed, or the generator of training."""
-    for layer in layers(env):
-        for name, value in vars(layer).items():
-            if type(value) in GENERATOR_TYPES:
-                vars(layer)[name] = fresh_generator(type(value))
-    return env
-
-
-def follows_a_list(source: Source) -> bool:
-    """Whether resets step through prepared trials, which parallel lanes would play in unison."""
-
-    def starts(env: Env) -> list[bytes]:
-        return [pickle.dumps(env.reset(seed=0)[0]) for _ in range(RESETS_COMPARED)]
-
-    if isinstance(source, Borrowed) or source.max_lanes == 1:
-        return False
-    first, second = source.twins()
-    seen = starts(first)
-    return len(set(seen)) > 1 and seen == starts(second)
 
 
 def _quieted(env: Env) -> Env:

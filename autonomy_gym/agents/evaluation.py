@@ -78,18 +78,14 @@ class Evaluation:
     def roll_out(self, budget: Budget, **options: Any) -> list[Episode]:
         """Play episodes. `options` are `Rollout`'s recording, perturbation and intervention."""
         self.reseed()
-        settings = (
-            self.agent,
-            self.envs,
-            budget,
-            self.seed,
-            self.deterministic,
-            self._usual_length,
-        )
+        guess = self._usual_length
+        settings = (self.agent, self.envs, budget, self.seed, self.deterministic, guess)
         episodes = Rollout(*settings, **options).play()
-        lengths = {episode.length for episode in episodes[:-1]}
-        is_usual = len(lengths) == 1 and len(episodes) > MIN_AGREEING_EPISODES
-        self._usual_length = lengths.pop() if is_usual else None
+        self._usual_length = _common_length(episodes)
+        if guess and guess != self._usual_length:
+            # Sized by a wrong guess, the first wave may have spent the budget on cut episodes.
+            self._usual_length = None
+            return self.roll_out(budget, **options)
         return episodes
 
     def close(self) -> None:
@@ -101,3 +97,10 @@ class Evaluation:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _common_length(episodes: list[Episode]) -> int | None:
+    """The length of all episodes, if there are many and only the last differs or was cut."""
+    first = episodes[0].length
+    agree = all(episode.is_whole and episode.length == first for episode in episodes[:-1])
+    return first if agree and len(episodes) > MIN_AGREEING_EPISODES else None

@@ -1,11 +1,13 @@
 """Environments for measuring on, wrapped as the agent saw them in training."""
 
 import copy
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation, TimeLimit
 from stable_baselines3.common.preprocessing import is_image_space
@@ -15,10 +17,11 @@ from autonomy_gym.agents import vec_wrappers
 from autonomy_gym.agents.env_batch import Batch, BorrowedBatch, LocalBatch
 from autonomy_gym.agents.env_copies import CopyError, Env, layers
 from autonomy_gym.agents.env_globals import ambient_generators
-from autonomy_gym.agents.env_sources import WHAT_TO_PASS, Source, follows_a_list, open_source
+from autonomy_gym.agents.env_sources import WHAT_TO_PASS, Borrowed, Source, open_source
 from autonomy_gym.agents.isolation import preserved_generators
 
 Perturbation = Callable[[Env], Env]
+RESETS_COMPARED = 10
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,21 @@ class EvaluationEnvs:
         self._training = None if env is None else training
         self._normalization: Any = None
         with self.in_use(refresh=False):
-            self._plays_in_turn = isinstance(self._source, Source) and follows_a_list(self._source)
+            self._plays_in_turn = self._follows_a_list()
+
+    def _follows_a_list(self) -> bool:
+        """Whether resets step through prepared trials, which lanes would play in unison."""
+        source = self._source
+        if isinstance(source, VecEnv | Borrowed) or source.max_lanes == 1:
+            return False
+
+        def starts(env: Env) -> list[bytes]:
+            _normalize_as_in_training(env, self._normalization)
+            return [pickle.dumps(env.reset(seed=0)[0]) for _ in range(RESETS_COMPARED)]
+
+        first, second = source.twins()
+        seen = starts(first)
+        return len(set(seen)) > 1 and seen == starts(second)
 
     @property
     def max_lanes(self) -> int:
@@ -57,7 +74,7 @@ class EvaluationEnvs:
     @property
     def example(self) -> Env | None:
         """One of the environments, or None where they live in other processes."""
-        return self._source.take(0, 1)[0] if isinstance(self._source, Source) else None
+        return _take(self._source, 0, 1)[0] if isinstance(self._source, Source) else None
 
     @property
     def time_limit(self) -> int | None:
@@ -91,10 +108,9 @@ class EvaluationEnvs:
         """At least `n_lanes` environments, of which that many are running."""
         batch: Batch
         if isinstance(self._source, Source):
-            envs = self._source.take(first_episode, self._fixed_lanes or n_lanes)
-            if self._normalization is not None:
-                for env in envs:
-                    _normalize_as_in_training(env, self._normalization)
+            envs = _take(self._source, first_episode, self._fixed_lanes or n_lanes)
+            for env in envs:
+                _normalize_as_in_training(env, self._normalization)
             batch = LocalBatch([perturbation(env) for env in envs] if perturbation else envs)
         elif perturbation:
             raise ValueError(
@@ -142,7 +158,15 @@ class EvaluationEnvs:
             self._source.close()
 
 
+def _take(source: Source, first_episode: int, n_lanes: int) -> list[Env]:
+    # Whether environments had to be made must not change what the agent draws next.
+    with preserved_generators([np.random]):
+        return source.take(first_episode, n_lanes)
+
+
 def _normalize_as_in_training(env: Env, statistics: Any) -> None:
+    if statistics is None:
+        return
     normalizers = [layer for layer in layers(env) if isinstance(layer, NormalizeObservation)]
     if not normalizers:
         raise ValueError(

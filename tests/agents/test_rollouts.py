@@ -182,7 +182,7 @@ def test_normalization_is_never_dropped_silently(tmp_path):
     def make():
         return gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
 
-    model = PPO("MlpPolicy", make(), n_steps=64, n_epochs=1).learn(64)
+    model = PPO("MlpPolicy", make(), n_steps=64, n_epochs=1, seed=0).learn(64)
     copied, made = (record_trajectories(model, env, 200) for env in (None, make))
     assert (copied.memory == made.memory).all()
     with pytest.raises(ValueError, match="trains under NormalizeObservation"):
