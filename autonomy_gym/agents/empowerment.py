@@ -145,7 +145,9 @@ class EmpowermentMeter:
         explorer: Any = learned_model.Explorer(evaluation.agent, rng)
         budget = Budget(self._model_steps * (FIRST_SAMPLE_FACTOR if is_first else 1))
         seed, recording = int(rng.integers(2**31)), Recording(env_state=self._reader)
-        episodes = Rollout(explorer, evaluation.envs, budget, seed, False, recording).play()
+        episodes = Rollout(
+            explorer, evaluation.envs, budget, seed, False, recording=recording
+        ).play()
         if is_first:
             learned_model.check_discrete([s for episode in episodes for s in episode.env_states])
         return episodes

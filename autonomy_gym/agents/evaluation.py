@@ -79,8 +79,8 @@ class Evaluation:
         """Play episodes. `options` are `Rollout`'s recording, perturbation and intervention."""
         self.reseed()
         guess = self._usual_length
-        settings = (self.agent, self.envs, budget, self.seed, self.deterministic, guess)
-        episodes = Rollout(*settings, **options).play()
+        settings = (self.agent, self.envs, budget, self.seed, self.deterministic)
+        episodes = Rollout(*settings, usual_length=guess, **options).play()
         self._usual_length = _common_length(episodes)
         if guess and guess != self._usual_length:
             # Sized by a wrong guess, the first wave may have spent the budget on cut episodes.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Rollout:
     budget: Budget
     seed: int = 0
     deterministic: bool = True
+    _: KW_ONLY
     usual_length: int | None = None
     """What every episode lasted before, if they agreed. It saves finding that out again."""
     recording: Recording = Recording()

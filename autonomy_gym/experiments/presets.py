@@ -28,6 +28,8 @@ class Preset:
     gamma: float = 0.95
     ent_coef: float = 0.01
     learning_rate: float = 1e-2
+    forget_bias: float = 0.0
+    """Added to the forget gates at the start, or a cue fades before it can be rewarded."""
     env_settings: Mapping[str, Any] = field(default_factory=dict)
     perturbations: tuple[Perturbation, ...] = (ObservationNoise,)
 
@@ -42,7 +44,7 @@ PRESETS = {
         perturbations=(ObservationSwap, PatternChange),
     ),
     "autonomy_gym/Parity-v0": Preset(28_800, gamma=0.0, ent_coef=0.05),
-    "autonomy_gym/TMaze-v0": Preset(35_200, n_envs=32, n_steps=11, gamma=0.9),
+    "autonomy_gym/TMaze-v0": Preset(15_360, n_envs=32, n_steps=32, gamma=0.99, forget_bias=5.0),
 }
 GENERAL_PRESET = Preset(96_000, learning_rate=3e-3, perturbations=())
 
@@ -88,7 +90,7 @@ def build_model(
         from autonomy_gym.agents import RecurrentDQN
 
         return RecurrentDQN(policy, env, seed=seed, device="cpu")
-    return RecurrentPPO(
+    model = RecurrentPPO(
         policy,
         env,
         learning_rate=preset.learning_rate,
@@ -106,3 +108,7 @@ def build_model(
         seed=seed,
         device="cpu",
     )
+    biases = model.policy.get_parameter("lstm_actor.bias_ih_l0").data
+    _, forget_gates, _, _ = biases.chunk(4)
+    forget_gates += preset.forget_bias
+    return model
