@@ -40,6 +40,9 @@ def larger_tables() -> Iterator[tuple[str, JointTable]]:
     yield "noisy 32×32×64", tables.noisy(rng, (32, 32, 64), 3000, noise=0.0)
     yield "noisy 8×8×2,000", tables.noisy(rng, (8, 8, 2000), 6000, noise=0.1)
     yield "band of 2,000 symbols", tables.band(rng, 2000)
+    for shape in ((1000, 2, 2), (5000, 2, 2), (500, 3, 3), (100, 8, 8)):
+        yield "dense {:,}×{}×{}".format(*shape), as_table(tables.dense(rng, shape))
+    yield "noisy 1,000×10×10", tables.noisy(rng, (1000, 10, 10), 3000, noise=0.9)
 
 
 def compare(case: str, table: JointTable) -> Row:

@@ -1,16 +1,18 @@
 """The certificate, the fallback, the layouts of the Newton system and the limits."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from scipy import sparse
 
 import autonomy_gym as ag
-from autonomy_gym.information.broja import certificate, conic, interior_point, solver
+from autonomy_gym.information.broja import by_cells, certificate, conic, interior_point, solver
+from autonomy_gym.information.broja.problem import margin, merge_alike
 from autonomy_gym.information.joint import JointTable
+from scripts.benchmarks.harness import peak_bytes
 from scripts.cvxpy_peer import unique_1
 from scripts.tables import FAMILIES, band, dense, noisy, random_table
+
+TIGHT = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
 
 
 def nothing(*_):
@@ -104,18 +106,59 @@ def test_an_uncertified_answer_is_never_returned(monkeypatch):
 )
 def test_larger_tables_agree_with_cvxpy(no_fallback, table):
     joint = sparse.coo_array((table.masses, table[:3]))
-    expected = unique_1(joint, tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+    expected = unique_1(joint, **TIGHT)
     assert ag.decompose(joint).unique_1 == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "n_samples"),
+    [((300, 2, 2), 20_000), ((150, 3, 3), 20_000), ((100, 6, 2), 20_000), ((300, 10, 9), 1000)],
+)
+def test_many_targets_are_solved_on_the_cells(no_fallback, monkeypatch, shape, n_samples):
+    table = noisy(np.random.default_rng(0), shape, n_samples, noise=0.9)
+    joint = sparse.coo_array((table.masses, table[:3]))
+    monkeypatch.setattr(solver, "MAX_ENTRIES", 20_000)  # Too few to solve on the rows.
+    expected = unique_1(joint, **TIGHT)
+    assert ag.decompose(joint).unique_1 == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_solving_on_the_cells_gives_the_same_answer(no_fallback, monkeypatch, family):
+    tables = [random_table(family, seed) for seed in range(20)]
+    on_rows = [ag.decompose(table) for table in tables]
+    monkeypatch.setattr(solver, "find_envelope", by_cells.find_envelope)
+    for table, expected in zip(tables, on_rows, strict=True):
+        result = ag.decompose(table)
+        assert abs(result.synergy - expected.synergy) <= result.gap + expected.gap + 1e-14
+
+
+def test_memory_grows_in_proportion_to_the_targets(no_fallback):
+    table = dense(np.random.default_rng(0), (20_000, 2, 2))
+    ag.decompose(table[:500])
+    assert peak_bytes(lambda: ag.decompose(table)) < 1000 * table.size
+
+
+def test_symbols_with_equal_posteriors_do_not_count_toward_the_limit():
+    rng = np.random.default_rng(0)
+    small, n = dense(rng, (2, 3, 4)), 2000
+    # Each symbol is split in n, in shares that do not depend on the target.
+    target, x, y, part = np.indices((*small.shape, n)).reshape(4, -1)
+    weights = small[target, x, y] * rng.dirichlet(np.ones(n))[part]
+    split = JointTable.from_columns(target, x * n + part, y * n + part, weights)
+    expected = unique_1(sparse.coo_array(small), **TIGHT)
+    assert ag.decompose(split).unique_1 == pytest.approx(expected, abs=1e-6)
+
+
+def test_symbols_that_are_nearly_alike_stay_apart():
+    target, x = np.tile([0, 1], 3), np.repeat([0, 1, 2], 2)
+    side = margin(target, 2, x, np.array([0.1, 0.3, 0.05, 0.15, 0.1, 0.3 + 1e-13]))
+    assert merge_alike(side).tolist() == [0, 0, 0, 0, 1, 1]
 
 
 def test_memory_follows_the_support(no_fallback):
     ag.decompose(band(np.random.default_rng(0), 300))
     table = band(np.random.default_rng(0), 4000)
-    tracemalloc.start()
-    ag.decompose(table)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1000 * len(table.masses)
+    assert peak_bytes(lambda: ag.decompose(table)) < 1000 * len(table.masses)
 
 
 def test_symbols_seen_with_one_target_do_not_count_toward_the_limit():
@@ -128,17 +171,17 @@ def test_symbols_seen_with_one_target_do_not_count_toward_the_limit():
 
 
 @pytest.mark.parametrize(
-    ("shape", "message"), [((2, 4000, 4000), "free variables"), ((5000,) * 3, "Newton system")]
+    ("shape", "n_triples", "message"),
+    [
+        ((2, 4000, 4000), 30_000, "free variables"),
+        ((5000,) * 3, 30_000, "Newton system"),
+        ((2, 3000, 3000), 5000, "operations"),
+    ],
 )
-def test_a_small_support_with_a_huge_problem_is_refused(shape, message):
+def test_a_small_support_with_a_huge_problem_is_refused(shape, n_triples, message):
     rng = np.random.default_rng(0)
-    table = JointTable.from_columns(*(rng.integers(size, size=30_000) for size in shape))
+    columns = (rng.integers(size, size=n_triples) for size in shape)
+    table = JointTable.from_columns(*columns, rng.random(n_triples))
     with pytest.raises(ValueError, match=f"{message}.*fewer symbols"):
         ag.decompose(table)
     assert np.isfinite(ag.decompose(table, "sx").synergy)
-
-
-def test_a_costly_newton_step_is_refused(monkeypatch):
-    monkeypatch.setattr(solver, "MAX_OPERATIONS", 100)
-    with pytest.raises(ValueError, match="operations for each Newton step"):
-        ag.decompose(random_table("dense", 0))

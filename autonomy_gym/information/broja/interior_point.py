@@ -14,7 +14,7 @@ mass that a cell can hold and sum to 1, so μ is the duality gap on the path.
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from math import exp
+from math import exp, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +22,8 @@ import numpy as np
 from autonomy_gym._jit import inner, subroutine
 from autonomy_gym._threads import one_thread
 from autonomy_gym._types import Floats
-from autonomy_gym.information.broja import newton
-from autonomy_gym.information.broja.newton import Envelope, System
+from autonomy_gym.information.broja import by_cells, newton
+from autonomy_gym.information.broja.newton import Blocks, Envelope, System
 from autonomy_gym.information.broja.problem import Problem
 
 # In nats. A smaller μ would only make the Newton system harder to solve.
@@ -36,7 +36,7 @@ STARTING_SWEEPS = 3
 EVEN_WEIGHT = 0.25
 # Python can react to Ctrl-C only between calls of a kernel.
 OPERATIONS_PER_CALL = 1e10
-MAX_STEPS = 60
+MAX_STEPS = 80
 # LAPACK factors smaller matrices on one thread without being told.
 THREADED_ROWS = 64
 
@@ -59,6 +59,11 @@ class Point(NamedTuple):
     slack: Floats
 
 
+def expected_steps(problem: Problem) -> float:
+    """A fit to the slowest tables seen: those with two targets and very many cells."""
+    return max(15.0, sqrt(len(problem.fixed_mass)) / 10)
+
+
 def candidates(problem: Problem, envelope: Envelope, pace: Pace) -> Iterator[tuple[Floats, Floats]]:
     """Yield ever better masses by variable and scales by line, once they are near the optimum."""
     n_lines, n_cells = len(problem.mass), len(problem.fixed_mass)
@@ -67,12 +72,14 @@ def candidates(problem: Problem, envelope: Envelope, pace: Pace) -> Iterator[tup
     system, weight = newton.allocate(problem, envelope), np.empty(n_cells)
 
     steps_per_call = int(min(1 + OPERATIONS_PER_CALL / envelope.operations, MAX_STEPS))
-    may_start_threads = envelope.is_square and problem.column_starts[0] >= THREADED_ROWS
+    blocks = envelope.blocks
+    n_dense_rows = problem.column_starts[0] if blocks is None else n_cells
+    may_start_threads = envelope.is_square and n_dense_rows >= THREADED_ROWS
     n_steps = 0
     while n_steps < MAX_STEPS:
         with one_thread() if may_start_threads else nullcontext():
             n_taken, gap = _advance(
-                problem, weight, point, step, system, *pace, steps_per_call, n_steps == 0
+                problem, weight, point, step, system, blocks, *pace, steps_per_call, n_steps == 0
             )
         if gap < WORTH_CERTIFYING:
             yield system.flow, point.scale
@@ -130,6 +137,7 @@ def _advance(
     point: Point,
     step: Point,
     system: System,
+    blocks: Blocks | None,
     log_growth: float,
     to_boundary: float,
     max_steps: int,
@@ -153,12 +161,17 @@ def _advance(
 
     gap, n_steps = _gap(fixed, point, step, 0.0), 0
     while n_steps < max_steps:
-        if not newton.factor(problem, system):
+        # Numba drops the second branch where `blocks` is None, so most users never compile it.
+        if blocks is None:
+            is_factored = newton.factor(problem, system)
+        else:
+            is_factored = by_cells.factor(problem, system, blocks)
+        if not is_factored:
             break
         barrier = length = 0.0
         for is_corrector in range(2):
             shrinkage, growth = _find_step(
-                problem, weight, point, step, system, barrier, second_order=length
+                problem, weight, point, step, system, blocks, barrier, second_order=length
             )
             reach = to_boundary if is_corrector else 1.0
             length = 1 / max(1.0, max(shrinkage / reach, growth / log_growth))
@@ -198,6 +211,7 @@ def _find_step(
     point: Point,
     step: Point,
     system: System,
+    blocks: Blocks | None,
     barrier: float,
     second_order: float,
 ) -> tuple[float, float]:
@@ -218,7 +232,10 @@ def _find_step(
         d_log_scale[row[v]] -= placed
         d_log_scale[column[v]] -= placed
 
-    newton.solve(problem, system, d_log_scale)
+    if blocks is None:
+        newton.solve(problem, system, d_log_scale)
+    else:
+        by_cells.solve(problem, system, blocks, d_log_scale)
 
     shrinkage = growth = 0.0
     for v in range(len(row)):

@@ -8,7 +8,8 @@ Two columns meet in H only if they have the same y. So each y's small block is f
 eliminated, which leaves the Schur complement on the rows. The variables of a y lie in distinct
 rows, and variable v in cell c couples its row to the block by q_v 1_column + ω_c e_v g_c. Once
 the products of the vectors 1_column and g_c under the block's inverse are tabulated, each entry of
-the complement takes two multiplications.
+the complement takes two multiplications. Where the cells are far fewer than the rows, `by_cells`
+solves the same system.
 """
 
 from functools import partial
@@ -30,6 +31,18 @@ LOOP_COST = 10
 DAMPING = 2e-15
 
 
+class Blocks(NamedTuple):
+    """The lines and the variables grouped by target, which `by_cells` needs."""
+
+    place: Ints
+    """By line."""
+    starts: Ints
+    """Each target's first place, and then the end."""
+    variables: Ints
+    """Sorted by target and then by cell."""
+    variable_starts: Ints
+
+
 class Envelope(NamedTuple):
     """The shape of the factors, and the cost of computing them once."""
 
@@ -39,6 +52,7 @@ class Envelope(NamedTuple):
     n_scratch: int
     is_square: bool
     operations: float
+    blocks: Blocks | None = None
 
 
 class System(NamedTuple):

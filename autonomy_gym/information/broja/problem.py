@@ -10,6 +10,7 @@ then has a single row or a single column has no freedom, and only adds fixed mas
 """
 
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,24 @@ class Margin(NamedTuple):
 def margin(target: Ints, n_targets: int, source: Ints, p: Floats) -> Margin:
     """Sum out the other source. Symbols and lines are numbered in order of appearance."""
     return Margin(*_margin(target, n_targets, source, p))
+
+
+def merge_alike(side: Margin) -> Ints:
+    """Label the triples anew, so that symbols with the same p(t | symbol) become one.
+
+    The last five bits of a probability are rounded off, which moves less than 1e-14 of the mass.
+    """
+    posterior = side.mass / np.bincount(side.symbol, side.mass)[side.symbol]
+    rounded = (posterior.view(np.int64) + 16) >> 5
+    order = np.lexsort((side.target, side.symbol))
+    entries = np.column_stack((side.target, rounded))[order]
+    ends = np.bincount(side.symbol).cumsum().tolist()
+    labels: dict[bytes, int] = {}
+    by_symbol = [
+        labels.setdefault(entries[start:end].tobytes(), len(labels))
+        for start, end in pairwise([0, *ends])
+    ]
+    return np.array(by_symbol, np.int64)[side.symbol_of_triple]
 
 
 def lay_out(rows: Margin, columns: Margin, is_free: Bools, fixed_masses: Floats) -> Problem:

@@ -7,24 +7,28 @@ import numpy as np
 
 from autonomy_gym._jit import subroutine
 from autonomy_gym._types import Bools, Floats, Ints
-from autonomy_gym.information.broja import certificate, interior_point
+from autonomy_gym.information.broja import by_cells, certificate, interior_point
 from autonomy_gym.information.broja.newton import Envelope, find_envelope
-from autonomy_gym.information.broja.problem import Margin, Problem, lay_out, margin
+from autonomy_gym.information.broja.problem import Margin, Problem, lay_out, margin, merge_alike
 from autonomy_gym.information.joint import JointTable, number_pairs
 from autonomy_gym.information.shannon import NATS_PER_BIT, conditional_entropy
 
 MAX_GAP = 1e-8
 # Triples that together hold less than this are left out, which moves the optimum by less than
-# 5e-12 bit. Each bound is widened by `ALLOWANCE`, for that and for rounding.
+# 5e-12 bit. So does `merge_alike`, for each source. Each bound is widened by `ALLOWANCE`, for those
+# and for rounding.
 NEGLIGIBLE_MASS = 1e-14
 ALLOWANCE = 2e-11
 
 MAX_VARIABLES = 5_000_000
 MAX_ENTRIES = 100_000_000
-MAX_OPERATIONS = 5e11
+# About a minute on one core.
+MAX_OPERATIONS = 1.2e12
 MAX_FALLBACK_VARIABLES = 50_000
 # The cost of a Newton step above which it pays to look for a better order of the symbols.
 WORTH_REORDERING = 1e9
+# The number of variables, beyond one for each triple, from which it pays to try `merge_alike`.
+WORTH_MERGING = 20_000
 
 
 def entropy_bounds(table: JointTable) -> tuple[float, float]:
@@ -35,11 +39,15 @@ def entropy_bounds(table: JointTable) -> tuple[float, float]:
         is_kept = p >= NEGLIGIBLE_MASS / len(p)
         target, x, y, p = target[is_kept], x[is_kept], y[is_kept], p[is_kept]
     target, n_targets = number_pairs(target, target)
-    rows, columns = margin(target, n_targets, x, p), margin(target, n_targets, y, p)
     is_free, fixed_masses = np.empty(n_targets, np.bool_), np.empty(len(p))
-    n_variables, surplus_rows = _find_freedom(
-        rows.lines_per_target, columns.lines_per_target, target, p, is_free, fixed_masses
-    )
+    for is_merged in (False, True):
+        rows, columns = margin(target, n_targets, x, p), margin(target, n_targets, y, p)
+        n_variables, surplus_rows = _find_freedom(
+            rows.lines_per_target, columns.lines_per_target, target, p, is_free, fixed_masses
+        )
+        if is_merged or n_variables < WORTH_MERGING + len(p):
+            break
+        x, y = merge_alike(rows), merge_alike(columns)
     if surplus_rows > 0:
         rows, columns = columns, rows
     cells = number_pairs(rows.symbol_of_triple, columns.symbol_of_triple)[0]
@@ -71,13 +79,18 @@ def _find_freedom(
 def _plan(
     rows: Margin, columns: Margin, is_free: Bools, fixed_masses: Floats
 ) -> tuple[Problem, Envelope]:
-    """Choose which source gives the rows, and in what order, so that Newton's steps are cheap."""
+    """Choose how to lay out and solve the Newton system, so that its steps are cheap."""
 
     def plan_for(rows: Margin, columns: Margin) -> tuple[Problem, Envelope]:
         problem = lay_out(rows, columns, is_free, fixed_masses)
         return problem, find_envelope(problem)
 
     problem, envelope = plan_for(rows, columns)
+    # Solving on the cells is compiled apart, so tables that are quick anyway do without.
+    if envelope.operations > 1e6 + 4e3 * len(problem.row):
+        on_cells = by_cells.find_envelope(problem)
+        if on_cells.operations < envelope.operations:
+            envelope = on_cells
     if envelope.operations > min(WORTH_REORDERING, 3e4 * len(problem.row)):
         rows, columns = _bring_neighbors_together(rows, columns, is_free)
         for sides in ((rows, columns), (columns, rows)):
@@ -86,7 +99,8 @@ def _plan(
                 problem, envelope = other
     entries = envelope.n_entries + envelope.n_scratch
     _check_size("needs a Newton system of {} entries", entries, MAX_ENTRIES)
-    _check_size("needs {} operations for each Newton step", envelope.operations, MAX_OPERATIONS)
+    operations = envelope.operations * interior_point.expected_steps(problem)
+    _check_size("needs about {} operations", operations, MAX_OPERATIONS)
     return problem, envelope
 
 
