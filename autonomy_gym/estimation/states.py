@@ -21,7 +21,9 @@ Block = tuple[Floats, bool]
 
 
 def to_numpy(value: Any) -> Any:
-    """A torch tensor as an array, and anything else as it is."""
+    """A torch tensor or a pandas table as an array, and anything else as it is."""
+    if hasattr(value, "iloc"):
+        return value.to_numpy()
     if not hasattr(value, "detach"):
         return value
     tensor = value.detach().cpu()

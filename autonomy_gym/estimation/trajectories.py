@@ -15,7 +15,6 @@ from autonomy_gym.estimation.states import tabulate_states, to_numpy
 
 VERSION_KEY = "autonomy_gym_trajectories_version"
 FORMAT_VERSION = 1
-FEW_UNITS = 10
 
 ALIGNMENT = (
     "An episode of T steps has T+1 memories, from before the first observation to after the last, "
@@ -166,12 +165,13 @@ def _is_one_run(memories: Any, states: Any) -> bool:
     ):
         return False
     # What is left is a matrix: steps by units, or episodes by steps.
+    if len(memories) == len(states) + 1:
+        return True
     n_steps = len(states[0]) if _has_length(states[0]) else np.inf
-    if np.asarray(first).dtype.kind != "f":
-        return len(memories) == len(states) + 1 and n_steps != len(first) - 1
-    # A run that is off by one must not pass for many short episodes of a single unit.
-    has_episodes = abs(n_steps - len(first)) <= 2 and len(first) > min(FEW_UNITS, len(memories))
-    return len(memories) == len(states) + 1 or not has_episodes
+    if np.asarray(first).dtype.kind != "f" or n_steps == len(first) - 1:
+        return False
+    # Neither reading fits, so this only chooses the error message.
+    return abs(n_steps - len(first)) > 2
 
 
 def _pair_episodes(memories: Any, states: Any) -> list[tuple[Array, Any]]:

@@ -2,6 +2,7 @@ import dataclasses
 import enum
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -99,6 +100,25 @@ def test_one_run_needs_no_list_around_it(xor, kind):
     assert Trajectories.from_episodes(memory, None, reactive=True).lengths.tolist() == [30]
 
 
+@pytest.mark.parametrize(
+    ("shape", "arrange"),
+    [
+        ((300, 9), lambda s, e: (s.astype(float), e)),
+        ((1, 3000), lambda s, e: (np.eye(2, dtype=int)[s[0]], e[0, :, None])),
+        ((1, 3000), lambda s, e: (np.eye(2)[s[0]], pd.DataFrame({"key": e[0], "room": "hall"}))),
+        ((30, 100), lambda s, e: ([*map(pd.DataFrame, s)], [*map(pd.Series, e)])),
+    ],
+    ids=["short episodes of one float", "one run of integer rows", "a table", "lists of tables"],
+)
+def test_the_one_reading_that_fits_is_taken(shape, arrange):
+    n_episodes, n_steps = shape
+    parity = machines.from_rule(2, 2, np.bitwise_xor)
+    states, env = parity.run([n_steps] * n_episodes, np.random.default_rng(0))
+    measures = ag.estimate(*arrange(np.array(states), np.array(env)))
+    assert measures.a_m == pytest.approx(1, abs=0.01)
+    assert measures.diagnostics.n_samples == n_episodes * n_steps
+
+
 def test_no_triple_spans_two_episodes_and_empty_ones_are_skipped():
     memory = [[0] * 31, [1], [1] * 31, [], [0] * 2, [1] * 2]
     env = [[0] * max(len(episode) - 1, 0) for episode in memory]
@@ -125,9 +145,9 @@ def spoiled(array, value):
         (lambda m, e: (m, e[:, 1:]), "31 memories and 29 environment states"),
         (lambda m, e: (m[0, 1:], e[0]), "30 memories and 30 environment states"),
         (lambda m, e: (m[:, 1:, 0], e), "30 memories and 30 environment states"),
-        (lambda m, e: (m[0, 1:, :5], m[0, 1:, :4]), "30 memories and 30 environment states"),
+        (lambda m, e: (m[0, 1:, :5], m[0, 1:, :2]), "30 memories and 30 environment states"),
         (lambda m, e: (m, e[1:]), "20 episodes and env_states has 19"),
-        (lambda m, e: (m[..., 0].astype(int), e[1:]), "20 episodes and env_states has 19"),
+        (lambda m, e: (m[..., 0].astype(int), e[2:]), "20 episodes and env_states has 18"),
         (lambda m, e: ([m[0], m[1, :, :4]], e[:2]), "4 units in episode 1"),
         (lambda m, e: (m[:1, :5], e[:1, :4]), "too few samples: 4"),
         (lambda m, e: ([], []), "too few samples"),
