@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.estimation.dependence import depends_on
 from autonomy_gym.estimation.entropy import conditional_entropy, counts_without_each_group
-from autonomy_gym.estimation.labels import combine, count
+from autonomy_gym.estimation.labels import combine, count, count_elsewhere
 from autonomy_gym.estimation.samples import Samples, Symbols
 from autonomy_gym.information.decomposition import decompose
 from autonomy_gym.information.joint import JointTable
@@ -112,6 +112,9 @@ def bias_corrected(triples: Triples, pid: str, invented: float, rng: np.random.G
 
     values = replicates[0] + invented * np.eye(4)[ENV]
     values[ENV] = min(values[ENV], max(values[TOTAL], replicates[0, ENV]))
+    ceiling = _largest_entropy(triples)
+    if values[:UNION].max() > ceiling:
+        values *= ceiling / values[:UNION].max()
     settled = _without_chance(values, margins + 2 * remainders.max(), triples, rng)
     settled = _feasible(settled, pid)
     # What a test could not tell from chance may still be there.
@@ -178,6 +181,12 @@ def _union(counted: Floats, informations: Floats, sizes: Ints) -> tuple[Floats, 
     actual = (counted[0, sources] - informations[0, sources]).sum()
     correction = float(_bias(unique, sizes) * np.clip(actual / max(seen, ROUNDING), 1, 3))
     return informations[:, stronger] + unique - correction, abs(correction)
+
+
+def _largest_entropy(triples: Triples) -> float:
+    """The most that S' can hold. A symbol that only one group shows may stand for unseen ones."""
+    is_lone = count_elsewhere(triples.after, triples.group) == 0
+    return float(np.log2(len(np.unique(triples.after)) + len(np.unique(triples.after[is_lone]))))
 
 
 def _without_chance(
