@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.estimation.geometry import (
@@ -14,7 +15,7 @@ from autonomy_gym.estimation.geometry import (
     standardize,
     variance,
 )
-from autonomy_gym.estimation.labels import count, label_rows, recurring_share
+from autonomy_gym.estimation.labels import count, count_elsewhere, label_rows, recurring_share
 from autonomy_gym.estimation.samples import Samples
 
 # Up to this many distinct states are always used as they are.
@@ -23,6 +24,10 @@ MAX_FEATURES, N_TELLING = 32, 8
 # A squared distance, as a share of that between two random states.
 NEAR = 0.12
 N_CLASSES = 6
+# Fine-grained floats are discrete states if this share of them comes back this often.
+MOST, OFTEN = 0.9, 4
+# That of a normal distribution is 3.
+MAX_KURTOSIS = 6
 
 MAX_PREDICTED_LABELS = 8
 N_WAVES = 192
@@ -45,7 +50,14 @@ class Environment:
     @cached_property
     def recurs(self) -> bool:
         """Whether most states come back in other episodes. One that doesn't names its episode."""
-        return recurring_share(self.labels, self.samples.group) > 0.5
+        returns = count_elsewhere(self.labels, self.samples.group)
+        if np.mean(returns > 0) <= 0.5:
+            return False
+        # A continuous state repeats too, where it comes to rest or a path is replayed.
+        return bool(np.mean(returns >= OFTEN) > MOST) or not any(
+            (column % 1).any() and len(np.unique(column)) > FEW_STATES
+            for column in self.samples.env.T
+        )
 
     @cached_property
     def is_small(self) -> bool:
@@ -67,7 +79,8 @@ class Environment:
             return standardize(_indicators(self.labels))
         env, is_nominal = self.samples.env, self.samples.env_is_nominal
         nominal = [_indicators(label_rows(column[:, None])) for column in env.T[is_nominal]]
-        points = standardize(np.hstack([env[:, ~is_nominal], *nominal]))
+        numbers = [_without_long_tails(column)[:, None] for column in env.T[~is_nominal]]
+        points = standardize(np.hstack([env[:, :0], *numbers, *nominal]))
         if points.shape[1] <= MAX_FEATURES:
             return points
         # Principal components alone would lose a flag among the many cells of a board.
@@ -164,6 +177,16 @@ class Environment:
         distances = ((self.features[left] - self.features[right]) ** 2).sum(axis=1)
         closest = np.argsort(distances)[: max(len(self.samples) // 20, 30)]
         return left[closest], right[closest]
+
+
+def _without_long_tails(column: Floats) -> Floats:
+    """The column, or the normal scores of its ranks if a few of its values dwarf the others."""
+    values = np.unique(column)
+    squares = (values - values.mean()) ** 2
+    if np.mean(squares**2) <= MAX_KURTOSIS * squares.mean() ** 2:
+        return column
+    scores: Floats = ndtri((values.searchsorted(column) + 0.5) / len(values))
+    return scores
 
 
 def _indicators(labels: Ints) -> Floats:
