@@ -1,7 +1,7 @@
 """How `Clusters` chooses its symbols.
 
-1. If the memories form islands, and what varies within an island is noise, the islands are the
-   agent's states.
+1. If the memories take a few values that keep coming back, or form islands within which only noise
+   varies, those are the agent's states.
 2. Otherwise the directions that are noise are removed, and islands are sought again.
 3. Otherwise the memory has structure at every scale, and no resolution is the right one. It is then
    measured at a fixed one, so that results can be compared: `RESOLUTION` cells, seen through a
@@ -16,7 +16,7 @@ import numpy as np
 
 from autonomy_gym._types import Floats, Ints
 from autonomy_gym.estimation.denoising import Dynamics, unit_weights
-from autonomy_gym.estimation.dependence import held_out_information
+from autonomy_gym.estimation.dependence import held_out_gain, held_out_information
 from autonomy_gym.estimation.driven import Coordinates
 from autonomy_gym.estimation.env_symbols import env_symbols, predicted_env_symbols
 from autonomy_gym.estimation.environment import Environment
@@ -27,13 +27,13 @@ from autonomy_gym.estimation.geometry import (
     nearest,
     principal_components,
     small_cells,
-    standardize,
     variance,
     with_lone_columns,
 )
 from autonomy_gym.estimation.islands import find_islands
-from autonomy_gym.estimation.labels import count, label_rows, relabel
+from autonomy_gym.estimation.labels import combine, count, label_rows, relabel
 from autonomy_gym.estimation.samples import Samples, Symbols
+from autonomy_gym.estimation.units import as_points
 
 RESOLUTION = 32
 # How many of those cells follow a continuous E, with own directions or without. If they were many,
@@ -44,10 +44,14 @@ BLUR = 0.05
 # Shares of the variance: one that may go unresolved, and one of noise that is worth removing.
 NEGLIGIBLE = 1e-4
 MUCH_NOISE = 0.03
-# A saturated unit's last flicker must not weigh as much as a working unit's whole range.
-FAINT_UNIT = 0.005
 MAX_DIMENSIONS = 64
 N_SMALL_CELLS = 100
+# Where this share of the small cells are islands, there may be more states than cells.
+CROWDED, N_MORE_CELLS = 0.8, 400
+# States are told apart only if they have this many samples each, on average.
+SAMPLES_PER_STATE = 6
+# A unit is left out if this share of its variance lies within cells. It may carry this many bits.
+LEFT_OUT, MAX_LOST = 0.25, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +71,38 @@ def cluster(samples: Samples, n_clusters: int | None, rng: np.random.Generator) 
     env = Environment(samples, rng)
     if samples.memory.dtype.kind != "f":
         return env_symbols(label_rows(samples.memory), env)
-    points = standardize(samples.memory, FAINT_UNIT)
+    states = None if n_clusters or samples.reactive else _exact_states(samples)
+    if states is not None:
+        return env_symbols(states, env)
+    points = as_points(samples.memory, samples.after)
     if points.size == 0:
         return env_symbols(np.zeros(len(points), dtype=int), env)
     if not samples.reactive:
         points *= unit_weights(points, samples.before, env.features, rng)
-    components = principal_components(points, min(MAX_DIMENSIONS, len(samples) // 4), rng)
-    points = with_lone_columns(components, points)
+    symbols = _cluster_points(points, n_clusters, env, rng)
+    if symbols.finer is None or samples.reactive:
+        return symbols
+    return replace(symbols, loses_memory=_loses_a_unit(points, symbols, env))
+
+
+def _exact_states(samples: Samples) -> Ints | None:
+    """The distinct memories, if they are few and not tied to a step, as those that settle are."""
+    most = len(samples) / SAMPLES_PER_STATE
+    if len(np.unique(samples.memory[:, 0])) > most:
+        return None
+    states = label_rows(samples.memory)
+    after = states[samples.after]
+    visits = np.unique(combine(after, samples.step), return_index=True)[1]
+    n_steps = np.bincount(relabel(after[visits]))
+    return states if count(states) <= most and np.mean(n_steps > 1) > 0.95 else None
+
+
+def _cluster_points(
+    units: Floats, n_clusters: int | None, env: Environment, rng: np.random.Generator
+) -> Symbols:
+    samples = env.samples
+    components = principal_components(units, min(MAX_DIMENSIONS, len(samples) // 4), rng)
+    points = with_lone_columns(components, units)
     # Nothing in a function of E is noise.
     dynamics = (
         None if samples.reactive else Dynamics(points, samples.before, env.features, env.classes)
@@ -82,7 +111,7 @@ def cluster(samples: Samples, n_clusters: int | None, rng: np.random.Generator) 
     views = []
     for view in _views(points, n_clusters or RESOLUTION, dynamics, rng):
         views.append(view)
-        states = _states(points, view.cells, dynamics)
+        states = _states(points, view, dynamics, rng)
         if states is not None and n_clusters in (None, count(states)):
             return env_symbols(states, env)
         if states is not None:
@@ -109,16 +138,46 @@ def _views(
             yield View(denoised, small_cells(denoised, n_cells, rng))
 
 
-def _states(points: Floats, cells: Ints, dynamics: Dynamics | None) -> Ints | None:
+def _islands(points: Floats, view: View, rng: np.random.Generator) -> Iterator[Ints]:
+    """Candidates for the states, from the view's cells and then, if those run out, from more."""
+    n_islands = 0
+    for islands in find_islands(points, view.cells):
+        n_islands = count(islands)
+        yield islands
+    n_cells = min(N_MORE_CELLS, len(points) // SAMPLES_PER_STATE)
+    if n_islands > CROWDED * N_SMALL_CELLS and n_cells > count(view.cells):
+        # A generator of its own, so that a search in vain changes no result.
+        yield from find_islands(points, small_cells(view.points, n_cells, rng.spawn(1)[0]))
+
+
+def _states(
+    points: Floats, view: View, dynamics: Dynamics | None, rng: np.random.Generator
+) -> Ints | None:
     """The islands, if nothing within them matters."""
-    negligible = NEGLIGIBLE * variance(points)
-    for islands in find_islands(points, cells):
+    negligible, cells = NEGLIGIBLE * variance(points), view.cells
+    for islands in _islands(points, view, rng):
         within: Floats = points - means(points, islands)[islands]
         if dynamics is not None and variance(within) >= negligible:
             within = dynamics.dependent_part(within, islands if count(islands) > 1 else cells)
         if variance(within) < negligible:
             return islands
     return None
+
+
+def _loses_a_unit(units: Floats, symbols: Symbols, env: Environment) -> bool:
+    """Whether the unit that varies most within cells tells about its own next value."""
+    samples = env.samples
+    within = units - means(units, symbols.memory)[symbols.memory]
+    shares = np.einsum("ij,ij->j", within, within) / len(within)
+    if shares.max() < LEFT_OUT:
+        return False
+    is_high = (units[:, shares.argmax()] > 0).astype(int)
+    cells = combine(symbols.memory[samples.after], samples.stratum)
+    for given in (cells, combine(cells, env.classes)):
+        contexts = [given, combine(given, is_high[samples.before])]
+        if held_out_gain(is_high[samples.after], contexts, samples.group).mean() > MAX_LOST:
+            return True
+    return False
 
 
 def _cut(

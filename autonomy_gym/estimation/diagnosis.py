@@ -22,7 +22,7 @@ def diagnose(
     sampling = _sampling_advice(samples, triples, terms, discretizer)
     finer = "discretizer=Clusters(n) with a larger n" if discretizer.corrects_bias else "more bins"
     resolution = []
-    if _gain_from_finer(samples, symbols) > MAX_GAIN:
+    if symbols.loses_memory or _gain_from_finer(samples, symbols) > MAX_GAIN:
         resolution.append(
             f"The memory has more structure than {n_symbols:,} symbols show, so A_m and A* are "
             "lower bounds, to compare at equal settings only. For a finer view, record more steps "

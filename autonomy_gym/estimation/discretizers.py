@@ -67,7 +67,7 @@ class Bins:
             return Symbols(label_rows(memory), env, loses_env=loses_env)
         low, high = self.bounds or (memory.min(), memory.max())
         halves = _bin(memory, low, high, 2 * self.n_bins)
-        return Symbols(label_rows(halves // 2), env, label_rows(halves), loses_env)
+        return Symbols(label_rows(halves // 2), env, label_rows(halves), loses_env=loses_env)
 
 
 def _bin(values: Floats, low: Array | float, high: Array | float, n_bins: int) -> Ints:

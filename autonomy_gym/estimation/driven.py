@@ -5,7 +5,7 @@ memory is cut along two kinds of direction. *Driven* directions are those that E
 a symbol of E is the cell that it predicts. *Own* directions are those that still differ between
 episodes that meet in nearly the same E. They get cells of their own, however small their variance.
 That difference, the *nugget* of geostatistics, is 0 for any smooth function of E, even for one that
-no model fits.
+no model fits. Where the own directions hold more islands than they would get cells, those are used.
 
 What invented autonomy remains is measured on surrogates that have none: E's prediction plus the
 residual of a random other step.
@@ -28,8 +28,10 @@ from autonomy_gym.estimation.geometry import (
     merge,
     nearest,
     small_cells,
+    variance,
 )
-from autonomy_gym.estimation.labels import combine
+from autonomy_gym.estimation.islands import find_islands
+from autonomy_gym.estimation.labels import combine, count
 
 MAX_DRIVEN, MAX_OWN = 4, 3
 # Added to the variance of every direction, so that faint ones don't count. A unit's variance is 1.
@@ -43,6 +45,9 @@ OWN_BLUR = 0.2
 # The shares of the variance that may lie within cells.
 DRIVEN_TOLERANCE, OWN_TOLERANCE = 0.002, 0.12
 N_SURROGATES = 2
+# More islands than this would not fit the cells of the own directions.
+FEW_ISLANDS = 4
+N_ISLAND_CELLS = 64
 TINY = 1e-12
 
 
@@ -54,6 +59,8 @@ class Coordinates:
     n_own: int
     prediction: Floats
     residual: Floats
+    islands: Ints | None
+    """Each memory's island along the own directions, if there are many."""
 
     @classmethod
     def of(cls, points: Floats, env: Environment) -> Self | None:
@@ -66,7 +73,10 @@ class Coordinates:
             return None
         left, right = env.closest_pairs
         nuggets = [covariance(rows[left] - rows[right]) / 2 for rows in (target, residual)]
-        own = _own_directions(target, residual, nuggets, env.samples.before)
+        own = _differing_directions(target, nuggets)
+        islands = _many_islands(points @ own.astype(np.float32), env)
+        if islands is None:
+            own = _without_noise(own, residual, nuggets, env.samples.before)
 
         directions = np.hstack([own, driven]).astype(np.float32)
         target, prediction = target @ directions, prediction @ directions
@@ -79,17 +89,23 @@ class Coordinates:
         )
         unexplained[: own.shape[1]] = 1
         residual *= np.sqrt((2 * unexplained).clip(0, 1))
-        return cls(points @ directions, own.shape[1], target - residual, residual)
+        return cls(points @ directions, own.shape[1], target - residual, residual, islands)
 
     def cut(self, limit: int, rng: np.random.Generator) -> tuple[Ints, Ints, list[Ints]]:
         """Up to `limit` cells: of each memory, as each E predicts, and of the surrogates."""
         own, driven = slice(self.n_own), slice(self.n_own, None)
         n_own_cells = round(np.sqrt(limit / 2)) if self.n_own else 1
-        factors = [(driven, self._centers(driven, limit // n_own_cells, DRIVEN_TOLERANCE, rng))]
-        if self.n_own:
+        islands = self.islands
+        if islands is not None and count(islands) > limit:
+            islands = None
+        n_driven_cells = limit // (n_own_cells if islands is None else count(islands))
+        factors = [(driven, self._centers(driven, n_driven_cells, DRIVEN_TOLERANCE, rng))]
+        if islands is not None:
+            factors.append((own, means(self.points[:, own], islands)))
+        elif self.n_own:
             factors.append((own, self._centers(own, n_own_cells, OWN_TOLERANCE, rng)))
 
-        def encode(rows: Floats, blur: float = OWN_BLUR) -> Ints:
+        def encode(rows: Floats, blur: float = OWN_BLUR * (islands is None)) -> Ints:
             labels = [
                 nearest(blurred(rows[:, columns], blur * (columns is own), rng), centers)
                 for columns, centers in factors
@@ -113,13 +129,29 @@ def _driven_directions(target: Floats, residual: Floats) -> Floats:
     return directions
 
 
-def _own_directions(
-    target: Floats, residual: Floats, nuggets: Sequence[Floats], before: Ints
-) -> Floats:
+def _differing_directions(target: Floats, nuggets: Sequence[Floats]) -> Floats:
     spread = covariance(target.astype(float)) + FAINT_OWN * np.eye(target.shape[1])
     smaller = min(nuggets, key=lambda nugget: np.trace(np.linalg.solve(spread, nugget)))
     shares, axes = eigh(smaller, spread)
-    axes = axes[:, shares > OWN_RAMP[0]]
+    directions: Floats = axes[:, shares > OWN_RAMP[0]]
+    return directions
+
+
+def _many_islands(points: Floats, env: Environment) -> Ints | None:
+    if points.size == 0:
+        return None
+    # A generator of its own, so that a search in vain changes no result.
+    cells = small_cells(points, min(N_ISLAND_CELLS, len(points) // 4), env.rng.spawn(1)[0])
+    islands = next(find_islands(points, cells))
+    # A few stray points are islands too.
+    n_effective = 1 / np.sum((np.bincount(islands) / len(islands)) ** 2)
+    is_tight = variance(points - means(points, islands)[islands]) < OWN_TOLERANCE * variance(points)
+    return islands if is_tight and n_effective > FEW_ISLANDS else None
+
+
+def _without_noise(
+    axes: Floats, residual: Floats, nuggets: Sequence[Floats], before: Ints
+) -> Floats:
     weights = np.ones(axes.shape[1])
 
     # White noise differs between episodes too. Its directions would only take cells from others.

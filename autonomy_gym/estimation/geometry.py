@@ -3,7 +3,7 @@
 import numpy as np
 
 from autonomy_gym._jit import kernel
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._types import Bools, Floats, Ints
 from autonomy_gym.estimation.labels import relabel
 
 # Cells are fitted to at most this many points, and then label all of them.
@@ -12,23 +12,23 @@ CHUNK = 4096
 MAX_LONE = 4
 
 
-def standardize(rows: Floats, faint: float = 0.0) -> Floats:
-    """Center each column and give it a variance of 1. Drop those that are constant.
-
-    A column whose spread is below `faint` times the columns' median range stays smaller.
-    """
+def varying_ranges(rows: Floats) -> tuple[Bools, Floats, Floats]:
+    """Which columns are not constant, and the width and the middle of their ranges."""
     high, low = rows.max(axis=0).astype(float), rows.min(axis=0).astype(float)
     # What varies only in its last few digits is a constant with rounding errors.
     rounding = 8 * float(np.finfo(np.result_type(rows, np.float32)).eps)
     varies = high - low > rounding * np.maximum(high, -low)
-    span, middle = (high - low)[varies], (high + low)[varies] / 2
+    return varies, (high - low)[varies], (high + low)[varies] / 2
+
+
+def standardize(rows: Floats) -> Floats:
+    """Center each column and give it a variance of 1. Drop those that are constant."""
+    varies, span, middle = varying_ranges(rows)
     points: Floats = np.empty((len(rows), len(span)), dtype=np.float32)
     for start in range(0, len(rows), CHUNK):
         points[start : start + CHUNK] = (rows[start : start + CHUNK, varies] - middle) / span
     points -= points.mean(axis=0, dtype=float).astype(np.float32)
-    if len(span):
-        spread = np.sqrt(np.einsum("ij,ij->j", points, points) / len(points))
-        points /= np.maximum(spread, faint * np.median(span) / span).astype(np.float32)
+    points /= np.sqrt(np.einsum("ij,ij->j", points, points) / len(points))
     return points
 
 

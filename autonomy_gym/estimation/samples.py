@@ -68,6 +68,11 @@ class Samples:
         return self.before + 1
 
     @cached_property
+    def step(self) -> Ints:
+        """Each sample's place among those of its episode."""
+        return np.arange(len(self)) - self.episode.searchsorted(self.episode)
+
+    @cached_property
     def env_labels(self) -> Ints:
         """A label for each distinct E."""
         return label_rows(self.env)
@@ -94,6 +99,8 @@ class Symbols:
     """A label for each sample."""
     finer: Ints | None = None
     """The memory's labels at twice the resolution, to check whether that would matter."""
+    loses_memory: bool = False
+    """Whether the memory's labels are known to leave out a unit that matters."""
     loses_env: bool = False
     """Whether the labels of E are known to leave out something that matters."""
     invented: float = 0.0
