@@ -28,6 +28,7 @@ PATTERN, CHANGED_PATTERN = (2, 1, 1), (2, 2, 2)
 SWAP_PROB = 0.2
 CHECKPOINT_STEPS, N_EPISODES, EPISODE_STEPS, N_BINS = 100, 20, 30, 15
 CHECKPOINTS_PER_DEFAULT_ESTIMATE = 10
+FLAGS = ("undersampled", "under_resolved")
 POOL_EPISODES = 400
 N_TRAINING_ENVS = 10
 
@@ -166,11 +167,11 @@ def binned_rows(checkpoints: list[Checkpoint]) -> Iterator[dict[str, Any]]:
 
 
 def default_rows(checkpoints: list[Checkpoint]) -> Iterator[dict[str, Any]]:
-    return _rows(checkpoints, "default", Estimator(intervals=False))
+    return _rows(checkpoints, "default", Estimator(intervals=False), FLAGS)
 
 
 def _rows(
-    checkpoints: list[Checkpoint], name: str, estimator: Estimator
+    checkpoints: list[Checkpoint], name: str, estimator: Estimator, flags: tuple[str, ...] = ()
 ) -> Iterator[dict[str, Any]]:
     for timesteps, successes, trajectories in checkpoints:
         measures = estimator(trajectories)
@@ -179,8 +180,7 @@ def _rows(
             "estimator": name,
             "pid": measures.pid,
             **measures.values(),
-            "undersampled": measures.diagnostics.undersampled,
-            "under_resolved": measures.diagnostics.under_resolved,
+            **{flag: float(getattr(measures.diagnostics, flag)) for flag in flags},
             **successes,
         }
 

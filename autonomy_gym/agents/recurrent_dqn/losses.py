@@ -29,8 +29,9 @@ def sequence_loss(
         next_actions = (values[1:] if double_q else next_values).argmax(-1, keepdim=True)
         targets = rewards + discounts * next_values.gather(-1, next_actions)[..., 0]
     taken = values[:length].gather(-1, actions[..., None])[..., 0]
-    loss: th.Tensor = (weights * smooth_l1_loss(taken, targets, reduction="none")).sum()
-    return loss / weights.sum()
+    errors = smooth_l1_loss(taken, targets, reduction="none")
+    loss: th.Tensor = (weights * errors).sum() / weights.sum()
+    return loss
 
 
 def _unroll(
