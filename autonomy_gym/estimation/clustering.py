@@ -33,7 +33,7 @@ from autonomy_gym.estimation.geometry import (
 from autonomy_gym.estimation.islands import find_islands
 from autonomy_gym.estimation.labels import combine, count, label_rows, relabel
 from autonomy_gym.estimation.samples import Samples, Symbols
-from autonomy_gym.estimation.units import as_points
+from autonomy_gym.estimation.units import as_points, size_classes
 
 RESOLUTION = 32
 # How many of those cells follow a continuous E, with own directions or without. If they were many,
@@ -74,14 +74,18 @@ def cluster(samples: Samples, n_clusters: int | None, rng: np.random.Generator) 
     states = None if n_clusters or samples.reactive else _exact_states(samples)
     if states is not None:
         return env_symbols(states, env)
-    points = as_points(samples.memory, samples.after)
+    points = as_points(samples.memory)
     if points.size == 0:
         return env_symbols(np.zeros(len(points), dtype=int), env)
     if not samples.reactive:
         points *= unit_weights(points, samples.before, env.features, rng)
     symbols = _cluster_points(points, n_clusters, env, rng)
-    if symbols.finer is None or samples.reactive:
+    if samples.reactive:
         return symbols
+    sizes = size_classes(samples.memory)
+    if sizes is not None:
+        finer = symbols.memory if symbols.finer is None else symbols.finer
+        symbols = replace(symbols, finer=combine(finer, sizes))
     return replace(symbols, loses_memory=_loses_a_unit(points, symbols, env))
 
 
@@ -147,7 +151,10 @@ def _islands(points: Floats, view: View, rng: np.random.Generator) -> Iterator[I
     n_cells = min(N_MORE_CELLS, len(points) // SAMPLES_PER_STATE)
     if n_islands > CROWDED * N_SMALL_CELLS and n_cells > count(view.cells):
         # A generator of its own, so that a search in vain changes no result.
-        yield from find_islands(points, small_cells(view.points, n_cells, rng.spawn(1)[0]))
+        for islands in find_islands(points, small_cells(view.points, n_cells, rng.spawn(1)[0])):
+            # Scattered points are islands too, given a cell each.
+            if np.mean(np.bincount(islands) == 1) < 0.1:
+                yield islands
 
 
 def _states(

@@ -26,6 +26,8 @@ NEAR = 0.12
 N_CLASSES = 6
 # Fine-grained floats are discrete states if this share of them comes back this often.
 MOST, OFTEN = 0.9, 4
+# If no more than this share of the distinct states come back, those are places of rest.
+RESTING = 0.1
 # That of a normal distribution is 3.
 MAX_KURTOSIS = 6
 
@@ -54,8 +56,11 @@ class Environment:
         if np.mean(returns > 0) <= 0.5:
             return False
         # A continuous state repeats too, where it comes to rest or a path is replayed.
-        return bool(np.mean(returns >= OFTEN) > MOST) or not any(
-            (column % 1).any() and len(np.unique(column)) > FEW_STATES
+        is_resting = len(np.unique(self.labels[returns > 0])) < RESTING * count(self.labels)
+        is_replayed = np.mean(returns >= OFTEN) <= MOST
+        return not any(
+            (is_resting or (is_replayed and (column % 1).any()))
+            and len(np.unique(column)) > FEW_STATES
             for column in self.samples.env.T
         )
 

@@ -3,21 +3,22 @@
 import numpy as np
 
 from autonomy_gym._types import Bools, Floats, Ints
-from autonomy_gym.estimation.geometry import covariance, standardize, varying_ranges
+from autonomy_gym.estimation.geometry import MAX_FITTED, covariance, standardize, varying_ranges
 
 # A unit's bulk leaves out this share of its values at each end. An outlier is this many bulks away.
 TAIL, FAR = 0.005, 20
-# An episode's first memory is wild if it is this many times the size of any later one.
-WILD_START = 100
+# As multiples of the usual size: a memory that dwarfs the others, and what it is shrunk to.
+WILD, SHRUNK = 100, 10
+N_SIZES = 16
 # A unit is faint if its spread is below this share of the units' median range.
 FAINT = 0.005
 # A faint unit works if the others leave this share of it unexplained, and it is not mere spikes.
 UNEXPLAINED, MAX_KURTOSIS = 0.5, 30
 
 
-def as_points(memory: Floats, after: Ints) -> Floats:
+def as_points(memory: Floats) -> Floats:
     """Standardized units. A saturated unit's last flicker, which echoes the others, stays faint."""
-    memory = _without_outliers(_without_wild_starts(memory, after))
+    memory = _without_outliers(_without_wild_rows(memory))
     points = standardize(memory)
     if points.size == 0:
         return points
@@ -31,22 +32,38 @@ def as_points(memory: Floats, after: Ints) -> Floats:
     return points
 
 
-def _without_wild_starts(memory: Floats, after: Ints) -> Floats:
-    """Shrink initial memories that dwarf all later ones. They are too many to be outliers."""
-    sizes = np.abs(memory).max(axis=1).astype(float)
-    usual = sizes[after].max()
-    is_wild = sizes > WILD_START * usual
+def size_classes(memory: Floats) -> Ints | None:
+    """Classes of memories by size, if many are so small that distances can't tell them apart."""
+    sizes = _sizes(memory)
+    if sizes.max() <= WILD * np.quantile(sizes, 0.25):
+        return None
+    classes: Ints = np.quantile(sizes, np.arange(1, N_SIZES) / N_SIZES).searchsorted(sizes)
+    return classes
+
+
+def _sizes(memory: Floats) -> Floats:
+    sizes: Floats = np.maximum(memory.max(axis=1), -memory.min(axis=1)).astype(float)
+    return sizes
+
+
+def _without_wild_rows(memory: Floats) -> Floats:
+    """Shrink the memories that dwarf nine in ten, such as random initial ones."""
+    sizes = _sizes(memory)
+    usual = np.quantile(sizes, 0.9)
+    is_wild = sizes > WILD * usual
     if usual == 0 or not is_wild.any():
         return memory
-    return (memory * np.where(is_wild, 2 * usual / sizes.max(), 1)[:, None]).astype(memory.dtype)
+    factors = np.where(is_wild, SHRUNK * usual / sizes.max(), 1)
+    shrunk: Floats = (memory * factors[:, None]).astype(memory.dtype)
+    return shrunk
 
 
 def _without_outliers(memory: Floats) -> Floats:
     """Pull in the units that have values far beyond both their own bulk and a typical unit's."""
-    n_tail = int(TAIL * len(memory))
-    ordered = np.array(memory.T, order="C")
-    ordered.sort(axis=1)
-    least, low, high, most = ordered[:, [0, n_tail, -1 - n_tail, -1]].T.astype(float)
+    sample = memory[np.random.default_rng(0).permutation(len(memory))[:MAX_FITTED]]
+    n_tail = int(TAIL * len(sample))
+    low, high = np.sort(np.ascontiguousarray(sample.T))[:, [n_tail, -1 - n_tail]].T.astype(float)
+    least, most = memory.min(axis=0), memory.max(axis=0)
     reach = np.maximum(high - low, np.median(high - low))
     is_wild = (reach > 0) & (np.maximum(most - high, low - least) > FAR * reach)
     if not is_wild.any():

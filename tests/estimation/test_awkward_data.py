@@ -42,9 +42,11 @@ def counter(n_states, rng):
     return (rng.integers(n_states, size=(100, 1)) + np.arange(31)) % n_states
 
 
-def test_a_continuous_state_that_comes_to_rest_invents_nothing(rng, path):
-    path[:, 14:] = 0
-    assert estimate(smooth(path, rng), path[:, 1:]).a_m < 0.05
+@pytest.mark.parametrize("n_moving", [3, 14])
+@pytest.mark.parametrize("read", [np.asarray, lambda e: np.round(1e3 * e)], ids=["floats", "whole"])
+def test_a_continuous_state_that_comes_to_rest_invents_nothing(rng, path, n_moving, read):
+    path[:, n_moving:] = 0
+    assert estimate(smooth(path, rng), read(path[:, 1:])).a_m < 0.05
 
 
 @pytest.mark.parametrize("n_replays", [2, 4])
@@ -74,23 +76,31 @@ def test_a_small_unit_counts_beside_large_ones(rng, scale):
 def test_the_flicker_of_saturated_units_stays_faint(rng):
     drift = machines.smooth_memory(100, 30, 16, rng)[0]
     flicker = 1 - 1e-5 * np.repeat(drift[..., :1], 8, axis=2)
-    points = as_points(np.dstack([drift, flicker]).reshape(3100, -1), np.arange(3100))
+    points = as_points(np.dstack([drift, flicker]).reshape(3100, -1))
     assert points[:, 16:].std() < 0.01 < 0.99 < points[:, :16].std()
 
 
 @pytest.mark.parametrize(
-    "where", [np.s_[5, 7], np.s_[5:9, 7, 0], np.s_[:, 0]], ids=["a row", "a unit", "every start"]
+    "where",
+    [np.s_[5, 7], np.s_[5:9, 7, 0], np.s_[:, 0], np.s_[3]],
+    ids=["row", "unit", "starts", "episode"],
 )
 def test_wild_memories_erase_nothing(rng, where):
     states, bits = parity(rng)
     memory = noisy(states, rng)
+    # The wild values are states too, and add up to a tenth of a bit.
     memory[where] = 1e4 * rng.normal(size=memory[where].shape)
-    assert estimate(memory, bits[:, 1:]).a_m == pytest.approx(1, abs=0.12)
+    assert estimate(memory, bits[:, 1:]).a_m == pytest.approx(1, abs=0.15)
 
 
 def test_exact_states_count_however_unevenly_they_are_spaced(rng):
     measures = estimate(4.0 ** counter(8, rng), rng.integers(2, size=(100, 30)))
     assert measures.a_m == pytest.approx(3, abs=0.02)
+
+
+def test_noisy_states_across_orders_of_magnitude_are_flagged(rng):
+    memory = 4.0 ** counter(8, rng) * rng.normal(1, 0.01, (100, 31))
+    assert estimate(memory, rng.integers(2, size=(100, 30))).diagnostics.under_resolved
 
 
 def test_a_memory_that_settles_is_not_read_to_its_last_digit(rng):
