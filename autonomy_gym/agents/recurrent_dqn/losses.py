@@ -30,8 +30,7 @@ def sequence_loss(
         targets = rewards + discounts * next_values.gather(-1, next_actions)[..., 0]
     taken = values[:length].gather(-1, actions[..., None])[..., 0]
     errors = smooth_l1_loss(taken, targets, reduction="none")
-    loss: th.Tensor = (weights * errors).sum() / weights.sum()
-    return loss
+    return th.div((weights * errors).sum(), weights.sum())
 
 
 def _unroll(

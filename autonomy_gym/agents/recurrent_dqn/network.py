@@ -19,7 +19,7 @@ class RecurrentQNetwork(BaseModel):
     def __init__(
         self,
         observation_space: spaces.Space[Any],
-        action_space: spaces.Discrete[Any],
+        action_space: "spaces.Discrete[Any]",
         features_extractor: BaseFeaturesExtractor,
         features_dim: int,
         net_arch: list[int],

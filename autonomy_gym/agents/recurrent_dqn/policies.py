@@ -32,7 +32,7 @@ class MlpLstmPolicy(DQNPolicy):
     def __init__(
         self,
         observation_space: spaces.Space[Any],
-        action_space: spaces.Discrete[Any],
+        action_space: "spaces.Discrete[Any]",
         lr_schedule: Schedule,
         net_arch: list[int] | None = None,
         *,
