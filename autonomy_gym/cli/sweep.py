@@ -20,7 +20,7 @@ from autonomy_gym.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from autonomy_gym.experiments.sweep import Job
+    from autonomy_gym.experiments.sweep_jobs import Job
 
 Workers = Annotated[int | None, typer.Option(help="Local processes. [default: one for each core]")]
 Scheduler = Annotated[

@@ -4,10 +4,10 @@ import pickle
 import platform
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -20,11 +20,10 @@ import pandas as pd
 from autonomy_gym._checks import check_integer
 from autonomy_gym._progress import progress_bar
 from autonomy_gym.experiments.sweep_folder import Run, SweepFolder, as_stored, load_sweep
+from autonomy_gym.experiments.sweep_jobs import Job, describe
 from autonomy_gym.experiments.sweep_processes import Processes
 
 __all__ = ["Failure", "SweepReport", "load_sweep", "run_sweep"]
-
-Job = Callable[..., pd.DataFrame]
 
 MAX_RUNS = 100_000
 CONNECT_SECONDS, WORKER_SECONDS = 10, 60
@@ -71,7 +70,7 @@ def run_sweep(
 
     Args:
         job: A function, a `partial` or a callable dataclass that returns a table. Its name and
-            its arguments or fields are the settings that the folder is tied to.
+            the values that it carries are the settings that the folder is tied to.
         grid: The values of each setting.
         seeds: The number of seeds, which count from 0.
         folder: Where results go. Only this process writes there.
@@ -79,7 +78,7 @@ def run_sweep(
         scheduler: The address of a Dask scheduler, whose workers then do the runs.
         progress: Whether to show progress on standard error.
     """
-    store = SweepFolder(Path(folder), _describe(job), _checked_grid(grid))
+    store = SweepFolder(Path(folder), describe(job), _checked_grid(grid))
     seeds = check_integer("seeds", seeds)
     check_integer("the number of runs", seeds * store.n_points, maximum=MAX_RUNS)
     runs = [Run(seed, point) for seed in range(seeds) for point in range(store.n_points)]
@@ -162,6 +161,10 @@ def _execute(job: bytes, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
     start = time.process_time()
     try:
         table = pd.DataFrame(pickle.loads(job)(seed, **settings))
+        if any(table.index.names) or table.index.dtype.kind != "i":
+            table = table.reset_index()
+        if not table.columns.is_unique:
+            raise ValueError(f"The job's table has a column twice: {list(table.columns)}.")
         if taken := {"seed", *settings} & set(table.columns):
             raise ValueError(f"The job's table has the columns {taken}, which the sweep adds.")
         columns = as_stored(table.to_dict("list"))
@@ -172,16 +175,6 @@ def _execute(job: bytes, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
         "cpu_seconds": time.process_time() - start,
         "columns": columns,
     }
-
-
-def _describe(job: Any) -> dict[str, Any]:
-    if isinstance(job, partial):
-        return _describe(job.func) | {"arguments": job.args, **job.keywords}
-    if is_dataclass(job) and not isinstance(job, type):
-        return {"job": type(job).__name__, **asdict(job)}
-    if not hasattr(job, "__name__"):
-        raise ValueError(f"job must be a function, a partial or a dataclass, got {job!r}.")
-    return {"job": job.__name__}
 
 
 def _checked_grid(grid: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:

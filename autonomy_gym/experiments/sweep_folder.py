@@ -95,7 +95,8 @@ class SweepFolder:
             run, remedy = Run(seed, point), "Move it away; the sweep will then redo that run."
             stored = _read(self._file(run), remedy)
             expected = as_stored(self._identity(run))
-            if point >= self.n_points or any(stored.get(k) != v for k, v in expected.items()):
+            found = {key: stored.get(key) for key in expected}
+            if point >= self.n_points or _canonical(found) != _canonical(expected):
                 raise ValueError(f"{self._file(run)} holds a run with other settings. {remedy}")
             try:
                 table = pd.DataFrame(dict(stored["columns"]))
@@ -124,7 +125,7 @@ class SweepFolder:
             return False
         there, here = self.open(self.path)._description(), as_stored(self._description())
         for name in {**here, **there}:
-            if here.get(name) != there.get(name):
+            if _canonical(here.get(name)) != _canonical(there.get(name)):
                 raise ValueError(
                     f"{self.path} holds a sweep with other settings: {name} is "
                     f"{there.get(name)!r} there and {here.get(name)!r} here. "
@@ -186,6 +187,11 @@ def _encode(content: Any) -> str:
 def as_stored(content: Any) -> Any:
     """What it will read back as. What a file cannot hold is a `ValueError`."""
     return json.loads(_encode(content))
+
+
+def _canonical(stored: Any) -> Any:
+    """A form in which NaN equals NaN."""
+    return json.loads(json.dumps(stored), parse_constant=str)
 
 
 def _write(path: Path, content: Mapping[str, Any]) -> None:

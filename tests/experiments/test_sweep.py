@@ -18,6 +18,7 @@ import pytest
 
 from autonomy_gym.experiments.sweep import load_sweep, run_sweep
 from autonomy_gym.experiments.sweep_folder import SweepFolder, write_csv
+from autonomy_gym.experiments.sweep_jobs import describe
 
 GRID = {"size": [1, 2], "shape": [(1, 2), "=cmd"]}
 
@@ -132,7 +133,7 @@ def test_more_seeds_are_added_and_nothing_is_repeated(folder):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ({"job": partial(make_job(), scale=2.0)}, "is None there"),
+        ({"job": partial(make_job(), scale=2.0)}, "there and"),
         ({"grid": GRID | {"size": [1, 3]}}, r"size is \[1, 2\] there and \[1, 3\] here"),
         ({"grid": dict(reversed(GRID.items()))}, "the grid is"),
     ],
@@ -142,6 +143,50 @@ def test_a_folder_made_with_other_settings_is_refused(folder, change, named):
     with pytest.raises(ValueError, match=named):
         sweep(folder, **change)
     assert contents(folder) == before
+
+
+def closing_over(value):
+    def job(seed):
+        return value, job
+
+    return job
+
+
+def reading_global(value):
+    return eval("lambda seed: STEPS", {"STEPS": value})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        closing_over,
+        reading_global,
+        lambda n: closing_over(np.full(3, n)),
+        lambda n: closing_over(closing_over(n)),
+        lambda n: closing_over([n, float("nan")]),
+        lambda n: lambda seed, steps=n: steps,
+        lambda n: (lambda seed: 1, lambda seed: 2)[n],
+        lambda n: partial(make_job(), scale=lambda: n),
+    ],
+)
+def test_jobs_that_carry_other_values_do_not_share_a_folder(tmp_path, make):
+    def claim(n):
+        with SweepFolder(tmp_path, describe(make(n)), {}).claimed():
+            pass
+
+    claim(0)
+    claim(0)
+    with pytest.raises(ValueError, match="other settings"):
+        claim(1)
+
+
+def test_a_tables_index_is_kept(tmp_path):
+    def job(seed, name):
+        return pd.DataFrame({"value": [1]}, pd.Index([100] if name else ["a"], name=name))
+
+    sweep(tmp_path, job, {"name": ["timesteps", None]}, 1)
+    table = load_sweep(tmp_path)
+    assert (table["timesteps"][0], table["index"][1]) == (100, "a")
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

@@ -30,7 +30,7 @@ def sequence_loss(
         targets = rewards + discounts * next_values.gather(-1, next_actions)[..., 0]
     taken = values[:length].gather(-1, actions[..., None])[..., 0]
     errors = smooth_l1_loss(taken, targets, reduction="none")
-    return th.div((weights * errors).sum(), weights.sum())
+    return (weights * errors).sum() / weights.sum()
 
 
 def _unroll(
@@ -47,7 +47,7 @@ def _unroll(
 
     def encode(start: int, steps: int) -> th.Tensor:
         flat = _flatten(observations, slice(start, start + steps), memory.device)
-        return network.encode(flat).unflatten(0, (steps, batch_size))
+        return network.encode(flat).reshape(steps, batch_size, -1)
 
     if burn_in:
         with th.no_grad():
