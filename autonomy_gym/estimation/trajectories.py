@@ -168,7 +168,15 @@ def _is_one_run(memories: Any, states: Any) -> bool:
     if len(memories) == len(states) + 1:
         return True
     n_steps = len(states[0]) if _has_length(states[0]) else np.inf
-    if np.asarray(first).dtype.kind != "f" or n_steps == len(first) - 1:
+    if np.asarray(first).dtype.kind != "f":
+        return False
+    if n_steps == len(first) - 1:
+        if len(memories) > len(first) and np.asarray(to_numpy(states[0])).dtype.kind == "f":
+            raise ValueError(
+                f"memory of shape ({len(memories)}, {len(first)}) may be short episodes of one "
+                "unit, or one run whose lengths are off by one. For episodes, pass "
+                f"memory[..., None]. {ALIGNMENT}"
+            )
         return False
     # Neither reading fits, so this only chooses the error message.
     return abs(n_steps - len(first)) > 2

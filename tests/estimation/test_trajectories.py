@@ -119,6 +119,12 @@ def test_the_one_reading_that_fits_is_taken(shape, arrange):
     assert measures.diagnostics.n_samples == n_episodes * n_steps
 
 
+def test_a_run_that_is_off_by_one_is_not_taken_for_short_episodes():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="off by one"):
+        ag.estimate(rng.normal(size=(300, 5)), rng.normal(size=(300, 4)))
+
+
 def test_no_triple_spans_two_episodes_and_empty_ones_are_skipped():
     memory = [[0] * 31, [1], [1] * 31, [], [0] * 2, [1] * 2]
     env = [[0] * max(len(episode) - 1, 0) for episode in memory]
