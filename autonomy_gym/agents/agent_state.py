@@ -91,7 +91,8 @@ class _LayerTap:
 
 def _by_lane(agent: FrozenAgent, pick: Callable[[Any], Any], name: str) -> Callable[[Any], Array]:
     """From `predict`'s state to what `pick` gives, with a row for each lane."""
-    layout = StateLayout(*(pick(agent.predict_example(n)) for n in (2, 3)), f"The {name}")
+    of_two, of_three = (pick(agent.predict_example(n_lanes)) for n_lanes in (2, 3))
+    layout = StateLayout(of_two, of_three, f"The {name}")
     return lambda state: layout.flatten(pick(state))
 
 
