@@ -33,7 +33,7 @@ from autonomy_gym.estimation.geometry import (
 from autonomy_gym.estimation.islands import find_islands
 from autonomy_gym.estimation.labels import combine, count, label_rows, relabel
 from autonomy_gym.estimation.samples import Samples, Symbols
-from autonomy_gym.estimation.units import as_points, size_classes
+from autonomy_gym.estimation.units import as_points, differ_by_rounding, size_classes
 
 RESOLUTION = 32
 # How many of those cells follow a continuous E, with own directions or without. If they were many,
@@ -98,7 +98,13 @@ def _exact_states(samples: Samples) -> Ints | None:
     after = states[samples.after]
     visits = np.unique(combine(after, samples.step), return_index=True)[1]
     n_steps = np.bincount(relabel(after[visits]))
-    return states if count(states) <= most and np.mean(n_steps > 1) > 0.95 else None
+    if count(states) > most or np.mean(n_steps > 1) <= 0.95:
+        return None
+    return (
+        None
+        if differ_by_rounding(samples.memory[np.unique(states, return_index=True)[1]])
+        else states
+    )
 
 
 def _cluster_points(

@@ -10,6 +10,8 @@ TAIL, FAR = 0.005, 20
 # As multiples of the usual size: a memory that dwarfs the others, and what it is shrunk to.
 WILD, SHRUNK = 100, 10
 N_SIZES = 16
+# As a share of a unit's size.
+ROUNDING = 1e-5
 # A unit is faint if its spread is below this share of the units' median range.
 FAINT = 0.005
 # A faint unit works if the others leave this share of it unexplained, and it is not mere spikes.
@@ -39,6 +41,16 @@ def size_classes(memory: Floats) -> Ints | None:
         return None
     classes: Ints = np.quantile(sizes, np.arange(1, N_SIZES) / N_SIZES).searchsorted(sizes)
     return classes
+
+
+def differ_by_rounding(distinct: Floats) -> bool:
+    """Whether two of these memories are one, as a network computes it in batches of two sizes."""
+    sizes = np.abs(distinct).max(axis=0)
+    tolerances = ROUNDING * (sizes + np.median(sizes) / 10) + np.finfo(np.float32).tiny
+    scaled = distinct / tolerances.astype(float)
+    # Such twins are neighbors along any direction.
+    order = np.argsort(scaled @ np.random.default_rng(0).normal(size=len(sizes)))
+    return bool((np.abs(np.diff(scaled[order], axis=0)).max(axis=1) < 1).any())
 
 
 def _sizes(memory: Floats) -> Floats:

@@ -141,3 +141,11 @@ def test_a_counter_counts_beside_a_smooth_function_of_the_state(rng, path, n_sta
 def test_no_value_exceeds_what_the_labels_can_hold(rng):
     frozen = np.repeat(np.arange(20)[:, None] % 4, 151, axis=1)
     assert 1.95 < estimate(frozen, rng.integers(2, size=(20, 150))).total <= 2 + 1e-12
+
+
+def test_a_state_is_not_split_by_the_rounding_of_some_episodes():
+    rng = np.random.default_rng(0)
+    inputs = rng.integers(4, size=(100, 31))
+    memory = rng.normal(size=(4, 16)).astype(np.float32)[inputs]
+    memory[::2] = np.nextafter(memory[::2], np.float32(np.inf))
+    assert estimate(memory, inputs[:, 1:]).a_m == pytest.approx(0, abs=0.01)
