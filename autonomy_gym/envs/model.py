@@ -1,7 +1,7 @@
 """A finite, partially observed world: the single statement of an environment's dynamics."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Generic, Literal, Self, TypeVar
@@ -19,9 +19,9 @@ Item = TypeVar("Item")
 class Lottery(Generic[Item]):
     """One row of a model in plain Python objects, which sample several times faster than NumPy."""
 
-    def __init__(self, items: list[Item], probabilities: Floats) -> None:
+    def __init__(self, items: list[Item], probabilities: Sequence[float]) -> None:
         self._items = items
-        self._thresholds = list(accumulate(probabilities.tolist()))[:-1]
+        self._thresholds = list(accumulate(probabilities[:-1]))
 
     def draw(self, rng: np.random.Generator) -> Item:
         if not self._thresholds:
@@ -154,22 +154,31 @@ class Sampler:
     def __init__(self, model: TabularModel) -> None:
         self.model = model
         starts = np.flatnonzero(model.initial)
-        self.start = Lottery[int](starts.tolist(), model.initial[starts])
+        self.start = Lottery[int](starts.tolist(), model.initial[starts].tolist())
         self.outcomes = _Lotteries(self._outcome_lottery)
         self.observations = _Lotteries(self._observation_lottery)
+        # Memory views slice faster than arrays, and give plain Python numbers.
+        outcomes = (
+            model.offsets,
+            model.probability,
+            model.next_state,
+            model.reward,
+            model.terminated,
+        )
+        channel = model.observations.indptr, model.observations.data, model.observations.indices
+        self._outcomes: list[Any] = [column.data for column in outcomes]
+        self._channel: list[Any] = [column.data for column in channel]
 
     def _outcome_lottery(self, row: int) -> Lottery[tuple[int, float, bool]]:
-        model = self.model
-        span = slice(model.offsets[row], model.offsets[row + 1])
-        columns = (model.next_state[span], model.reward[span], model.terminated[span])
-        return Lottery(
-            list(zip(*(c.tolist() for c in columns), strict=True)), model.probability[span]
-        )
+        offsets, probability, next_state, reward, terminated = self._outcomes
+        span = range(offsets[row], offsets[row + 1])
+        outcomes = [(next_state[i], reward[i], terminated[i]) for i in span]
+        return Lottery(outcomes, probability[span.start : span.stop])
 
     def _observation_lottery(self, state: int) -> Lottery[int]:
-        channel = self.model.observations
-        span = slice(channel.indptr[state], channel.indptr[state + 1])
-        return Lottery(channel.indices[span].tolist(), channel.data[span])
+        offsets, probability, observation = self._channel
+        span = slice(offsets[state], offsets[state + 1])
+        return Lottery(observation[span].tolist(), probability[span])
 
     def __reduce__(self) -> tuple[type["Sampler"], tuple[TabularModel]]:
         return Sampler, (self.model,)
