@@ -39,6 +39,8 @@ class Result:
     """Text columns of the CSV file."""
     measures: Measures | None = None
     behavior: Measures | None = None
+    run_id: str = field(default="", compare=False, repr=False)
+    """Random, to tell apart the models that share a file."""
 
 
 class PeriodicCallback(EventCallback):
@@ -148,14 +150,14 @@ class PeriodicCallback(EventCallback):
 
         rows = ResultsFile(self.csv_path).read()[1] if self.csv_path else []
         earlier = {(row.get("run_id"), int(row["run"]), int(row["timesteps"])) for row in rows}
-        earlier |= {(r.labels["run_id"], r.run, r.timesteps) for r in self.results}
+        earlier |= {(r.run_id, r.run, r.timesteps) for r in self.results}
         numbers = {run_id: run for run_id, run, _ in earlier}
         self.run = numbers.get(self._run_id, max(numbers.values(), default=-1) + 1)
         return (self._run_id, self.run, start) in earlier
 
     def _forget_after(self, start: int) -> None:
         self.results[:] = [
-            r for r in self.results if r.labels["run_id"] != self._run_id or r.timesteps <= start
+            r for r in self.results if r.run_id != self._run_id or r.timesteps <= start
         ]
         if self.csv_path and ResultsFile(self.csv_path).set_aside(self._run_id, after=start):
             self._outputs.discard_after(start)
@@ -194,14 +196,14 @@ class PeriodicCallback(EventCallback):
             self._consult_child()
 
     def _log(self, result: Result) -> None:
-        result = replace(result, labels={"run_id": self._run_id, **result.labels})
+        result = replace(result, run_id=self._run_id)
         self.results.append(result)
         shown = [f"{t} {result.values[t]:.3f}" for t in self._headline_tags() if t in result.values]
         headline = f"{self.prefix}{self.name} at {result.timesteps:,} steps: {', '.join(shown)}"
         values = {self.prefix + tag: value for tag, value in result.values.items()}
         self._outputs.write(values, result.timesteps, headline)
         if self.csv_path:
-            row = result.labels | result.values
+            row = {"run_id": result.run_id, **result.labels, **result.values}
             ResultsFile(self.csv_path).append(result.run, result.timesteps, row)
         self._on_result(result)
 

@@ -78,18 +78,19 @@ class FrozenAgent:
             logits, state = lstm_policy.step(self.predictor, observations, state, starts)
             return logits.argmax(axis=1), state
         options = {} if masks is None else {"action_masks": masks}
-        actions, state = self.predict(observations, state, starts, deterministic, **options)
-        if not deterministic and self.predictor is not self.model:
-            actions = self._explore(actions)
-        return actions, state
+        # A Q-learner's own exploration tosses one coin for all lanes, and skips the network.
+        is_q_learner = isinstance(self.model, BaseAlgorithm) and hasattr(
+            self.model, "exploration_rate"
+        )
+        greedy = deterministic or is_q_learner
+        actions, state = self.predict(observations, state, starts, greedy, **options)
+        return actions if greedy == deterministic else self._explore(actions), state
 
     def _explore(self, actions: Array) -> Array:
-        epsilon = getattr(self.model, "exploration_rate", 0.0)
-        if not (epsilon and isinstance(self.action_space, spaces.Discrete)):
-            return actions
+        assert isinstance(self.action_space, spaces.Discrete)
         coins, picks = np.random.random((2, len(actions)))  # noqa: NPY002
         random_actions = self.action_space.start + (picks * self.action_space.n).astype(int)
-        return np.where(coins < epsilon, random_actions, actions)
+        return np.where(coins < self.model.exploration_rate, random_actions, actions)
 
     def renew_exploration_noise(self, n_lanes: int, step: int) -> None:
         """gSDE draws its noise ahead of time, for a given number of environments."""

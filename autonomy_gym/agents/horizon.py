@@ -74,9 +74,8 @@ def _pair_by_step(moments: Moments, rng: np.random.Generator) -> tuple[Ints, Int
     order = np.argsort(moments.step, kind="stable")
     steps = moments.step[order]
     n_alike, first = np.bincount(steps)[steps], np.searchsorted(steps, steps)
-    hops: Ints = 1 + rng.integers(np.maximum(n_alike - 1, 1))
-    places: Ints = first + (np.arange(len(order)) - first + hops) % n_alike
-    donors = order[places]
+    hops = 1 + (rng.random(len(order)) * (n_alike - 1)).astype(int)
+    donors = order[first + (np.arange(len(order)) - first + hops) % n_alike]
     return order[n_alike > 1], donors[n_alike > 1]
 
 

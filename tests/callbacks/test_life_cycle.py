@@ -106,7 +106,7 @@ def test_rows_are_on_disk_when_training_dies(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         model.learn(100, [callback, model._init_callback(die_at_50)])
     rows = pd.read_csv(tmp_path / "mine.csv", float_precision="round_trip")
-    assert rows.drop(columns="format_version").equals(callback.to_dataframe())
+    assert rows.drop(columns=["format_version", "run_id"]).equals(callback.to_dataframe())
     assert rows["timesteps"].tolist() == [0, 20, 40]
     assert set(rows["env_state"]) == {"state"}
 
