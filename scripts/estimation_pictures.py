@@ -19,7 +19,11 @@ STEPS_APART, N_CHECKPOINTS = 480, 50
 
 
 def checkpoints() -> list[Trajectories]:
-    model, env, rollouts = build_model(PATTERN, SETTINGS), make_env(PATTERN, **SETTINGS), []
+    model, env, rollouts = (
+        build_model(PATTERN, SETTINGS, anneal=False),
+        make_env(PATTERN, **SETTINGS),
+        [],
+    )
     for _ in range(N_CHECKPOINTS):
         rollouts.append(record_trajectories(model, env, env_state="observation"))
         model.learn(STEPS_APART, reset_num_timesteps=False)

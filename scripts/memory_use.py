@@ -71,7 +71,7 @@ def known_answers() -> pd.DataFrame:
 
 
 def checkpoints(hide_prob: float, seed: int) -> pd.DataFrame:
-    model, rows = build_model(PATTERN, {"hide_prob": hide_prob}, seed=seed), []
+    model, rows = build_model(PATTERN, {"hide_prob": hide_prob}, seed=seed, anneal=False), []
     for timesteps in CHECKPOINTS:
         model.learn(timesteps - model.num_timesteps, reset_num_timesteps=False)
         paper = ag.measure(model, None, n_episodes=20, agent_state="hidden", discretizer=ag.Bins())

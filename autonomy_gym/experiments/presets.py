@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -71,10 +73,23 @@ def _policy_for(space: spaces.Space[Any]) -> str:
     return "MultiInputLstmPolicy" if isinstance(space, spaces.Dict) else "MlpLstmPolicy"
 
 
+def _annealed(rate: float, progress_remaining: float) -> float:
+    """Falls to 0 over the second half. At its full rate, a solved agent now and then relapses."""
+    return rate * float(np.clip(2 * progress_remaining, 0, 1))
+
+
 def build_model(
-    env_id: str, settings: Mapping[str, Any] | None = None, *, agent: str = AGENTS[0], seed: int = 0
+    env_id: str,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    agent: str = AGENTS[0],
+    seed: int = 0,
+    anneal: bool = True,
 ) -> BaseAlgorithm:
-    """An untrained agent on the environment. `settings` override the preset's."""
+    """An untrained agent on the environment. `settings` override the preset's.
+
+    Annealing spans one call of `learn`, so turn it off to train in stages.
+    """
     check_choice("agent", agent, AGENTS)
     seed = check_integer("seed", seed, minimum=0, maximum=2**31)
     preset = preset_for(env_id)
@@ -93,7 +108,7 @@ def build_model(
     model = RecurrentPPO(
         policy,
         env,
-        learning_rate=preset.learning_rate,
+        learning_rate=partial(_annealed, preset.learning_rate) if anneal else preset.learning_rate,
         n_steps=preset.n_steps,
         batch_size=preset.n_steps * n_envs,
         n_epochs=8,

@@ -42,18 +42,19 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_train_solves_the_pattern_and_its_files_measure_the_same_again(run, tmp_path):
-    printed = run("train --steps 12000 --eval-freq 12000 --save-rollouts")
+    printed = run("train --eval-freq 24000 --save-rollouts")
     folder = tmp_path / "runs" / "train_1"
     last = pd.read_csv(folder / "autonomy.csv").iloc[-1]
     assert last["performance/success"] >= 0.99
-    assert last["behavior/NTIC"] == pytest.approx(1.585, abs=0.15)
+    # It must know the phase, log2 3 bits, and may also know whether the cycle is hidden.
+    assert 1.5 < last["behavior/NTIC"] < 2.1
     assert "tensorboard --logdir runs/train_1" in printed
     assert f"{last['autonomy/NTIC']:.3f}" in printed
-    assert steps_of(folder) == [0, 12000]
+    assert steps_of(folder) == [0, 24000]
     assert (folder / "measures.png").read_bytes().startswith(b"\x89PNG")
 
     model = f"{folder}/model.zip --env RepeatingPattern-v0 --set hide_prob=0.9"
-    rollouts = f"{folder}/rollouts/step_000012000.npz"
+    rollouts = f"{folder}/rollouts/step_000024000.npz"
     assert run(f"measure {model} --bins 5") == run(f"measure {rollouts} --bins 5")
     assert json.loads(run(f"measure {rollouts} --json"))["ntic"] == pytest.approx(
         last["autonomy/NTIC"], abs=0.05
