@@ -201,10 +201,10 @@ class PeriodicCallback(EventCallback):
         shown = [f"{t} {result.values[t]:.3f}" for t in self._headline_tags() if t in result.values]
         headline = f"{self.prefix}{self.name} at {result.timesteps:,} steps: {', '.join(shown)}"
         values = {self.prefix + tag: value for tag, value in result.values.items()}
-        self._outputs.write(values, result.timesteps, headline)
         if self.csv_path:
             row = {"run_id": result.run_id, **result.labels, **result.values}
             ResultsFile(self.csv_path).append(result.run, result.timesteps, row)
+        self._outputs.write(values, result.timesteps, headline)
         self._on_result(result)
 
     def _consult_child(self) -> None:

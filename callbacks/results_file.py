@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -69,8 +70,14 @@ class ResultsFile:
         if not row.keys() <= set(columns):
             self._extend([row])
             return
-        with self.path.open("a", encoding="utf-8", newline="") as file:
-            csv.DictWriter(file, columns, lineterminator="\n").writerow(row)
+        size = self.path.stat().st_size
+        try:
+            with self.path.open("a", encoding="utf-8", newline="") as file:
+                csv.DictWriter(file, columns, lineterminator="\n").writerow(row)
+        except OSError:
+            # On a full disk, half a row would read as a whole one with a wrong last number.
+            os.truncate(self.path, size)
+            raise
 
     def _columns_if_intact(self) -> list[str]:
         if not self.path.exists() or not self.path.stat().st_size:

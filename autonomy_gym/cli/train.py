@@ -86,6 +86,10 @@ def train(
         saved = f" What there was is saved in {folder}." if callback.results else ""
         print(f"\nStopped at timestep {model.num_timesteps:,}.{saved}", file=sys.stderr)
         raise typer.Exit(130) from None
+    except OSError as error:
+        raise OSError(
+            f"Cannot write to {folder}: {error}. Make room, or pass another --out."
+        ) from error
 
     _print_result(callback.results[-1])
     print(f"\nModel    {folder / training.MODEL_FILE}")

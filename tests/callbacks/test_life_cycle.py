@@ -122,6 +122,20 @@ def test_results_file_survives_a_torn_row_new_columns_and_a_spreadsheet(tmp_path
     )
 
 
+def test_a_full_disk_leaves_no_half_row(tmp_path):
+    resource = pytest.importorskip("resource")
+    file = ResultsFile(tmp_path / "results.csv")
+    file.append(0, 0, {"a": 1})
+    before, limits = file.path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 8, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            file.append(0, 5, {"a": 123456})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert file.path.read_bytes() == before
+
+
 @pytest.mark.parametrize(
     "content", [b"name,age\nx,1\n", b"\x89PNG\0\xff", b"format_version,run,timesteps\n9,0,0\n"]
 )
