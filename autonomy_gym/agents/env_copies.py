@@ -24,7 +24,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from autonomy_gym._types import Array
-from autonomy_gym.agents.env_globals import constants, find_constant
+from autonomy_gym.agents.env_globals import constants, find_constant, is_class_of_script
 from autonomy_gym.agents.isolation import GENERATOR_TYPES, fresh_generator
 from autonomy_gym.envs.model import Sampler, TabularModel
 
@@ -136,6 +136,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(item)
         if id(item) in self._constants:
             return find_constant, self._constants[id(item)]
+        if is_class_of_script(item):
+            # Sent from a worker by value, it would overwrite the methods of the user's own class.
+            return find_constant, ("__main__", item.__qualname__)
         if kind is np.ndarray and _is_view(item):
             # Pickle would give the view data of its own, and writes would no longer reach its base.
             offset = item.ctypes.data - item.base.ctypes.data

@@ -1,7 +1,7 @@
 """What an environment keeps in its classes and modules, and so shares with all its copies."""
 
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from autonomy_gym.agents.isolation import generators_among
@@ -24,11 +24,26 @@ def _homes(code: list[Any]) -> set[Any]:
 def constants(code: list[Any]) -> dict[int, tuple[Any, str]]:
     """By id, where to find the globals that an environment may compare with `is`."""
     return {
-        id(value): (home.__name__ if isinstance(home, ModuleType) else home, name)
+        id(value): (owner, name)
         for home in _homes(code)
-        for name, value in list(vars(home).items())
+        for owner, table in _namespaces(home)
+        for name, value in list(table.items())
         if type(value) is object or (name.isupper() and _is_record(type(value)))
     }
+
+
+def _namespaces(home: Any) -> list[tuple[Any, Any]]:
+    if isinstance(home, ModuleType):
+        return [(home.__name__, vars(home))]
+    # In a worker process, the methods of a script's class have globals of their own.
+    methods = [member for member in vars(home).values() if isinstance(member, FunctionType)]
+    theirs = [m.__globals__ for m in methods if m.__globals__.get("__name__") == home.__module__]
+    return [(home, vars(home)), *((home.__module__, table) for table in theirs)]
+
+
+def is_class_of_script(item: Any) -> bool:
+    is_class = isinstance(item, type) and item.__module__ in ("__main__", "__mp_main__")
+    return is_class and item.__qualname__.isidentifier()
 
 
 def _is_record(kind: type) -> bool:

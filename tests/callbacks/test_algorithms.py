@@ -1,6 +1,8 @@
 """The callback on every algorithm, space and wrapper: it logs, and training doesn't notice."""
 
 import random
+import subprocess
+import sys
 import threading
 from copy import deepcopy
 from functools import partial
@@ -202,6 +204,35 @@ def test_workers_are_copied_as_they_are_now_and_survive_a_refusal():
         model.learn(32, AutonomyCallback())
     assert model.learn(32, AutonomyCallback(Locked, 32, n_steps=100)).num_timesteps == 32
     env.close()
+
+
+SCRIPT = """
+import gymnasium as gym
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import SubprocVecEnv
+from autonomy_gym.callbacks import AutonomyCallback
+
+GOAL = object()
+
+class Line(gym.Env):
+    observation_space, action_space = gym.spaces.Discrete(5), gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.place, self.cells = 0, getattr(self, "cells", [None] * 4 + [GOAL])
+        return 0, {}
+
+    def step(self, action):
+        self.place += 1
+        return self.place, 1.0, self.cells[self.place] is GOAL, False, {}
+
+callback, step = AutonomyCallback(n_steps=100), Line.step
+PPO("MlpPolicy", SubprocVecEnv([Line], start_method="fork")).learn(0, callback)
+print(callback.results[0].values["performance/return"], Line.step is step)
+"""
+
+
+def test_a_scripts_own_class_comes_back_from_a_worker_unharmed():
+    assert subprocess.check_output([sys.executable, "-c", SCRIPT], text=True) == "4.0 True\n"
 
 
 def test_thread_settings_and_the_networks_mode_are_left_as_found():
