@@ -26,7 +26,9 @@ N_SHORT_PROBES, SHORT_PROBE_STEPS = 12, 3
 # More classes than this are left to the estimator to group, by their signatures.
 MAX_LABELS = 32
 MAX_COMPARED_CLASSES = 200
-MIN_SCREENED, MIN_CLASSIFIED = 32, 600
+MIN_SCREENED = 32
+# A limited effort covers about this many steps, and never fewer distinct memories than this.
+LIMITED_STEPS, MIN_CLASSIFIED = 1_000, 400
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Effort:
 
 
 THOROUGH = Effort(steps=100_000, longest_probe=1_000, may_miss=0, classifies_all=True)
-LIVE = Effort(steps=6_000, longest_probe=100, may_miss=0.01, classifies_all=False)
+LIVE = Effort(steps=5_000, longest_probe=100, may_miss=0.01, classifies_all=False)
 
 
 def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) -> list[Array]:
@@ -48,6 +50,9 @@ def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) ->
     moments = Moments.of(episodes)
     probes = _choose_probes(moments, effort, rng)
     recorded = [episode.memories[WHOLE_STATE] for episode in episodes]
+    if not effort.classifies_all:
+        n_covered = np.searchsorted(np.cumsum([e.length for e in episodes]), LIMITED_STEPS) + 1
+        recorded = recorded[:n_covered]
     memories = np.concatenate(recorded)
     firsts, copy_of = _distinct(memories)
     agent, distinct = without_chance(evaluation.agent, memories[firsts])
