@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from autonomy_gym._lazy import lazy_exports
+from autonomy_gym._utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from autonomy_gym.callbacks.autonomy import AutonomyCallback as AutonomyCallback

@@ -9,20 +9,20 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from autonomy_gym.agents import interventions
-from autonomy_gym.agents.agent_state import AgentState
-from autonomy_gym.agents.behavior import LIVE
-from autonomy_gym.agents.budget import DEFAULT_STEPS, ENDLESS_LANES, Budget
-from autonomy_gym.agents.env_state import EnvState
-from autonomy_gym.agents.episodes import Episode, performance
-from autonomy_gym.agents.evaluation_envs import Perturbation
-from autonomy_gym.agents.horizon import lag_curve
-from autonomy_gym.agents.measuring import Observer
-from autonomy_gym.agents.replay import Moments
+from autonomy_gym.analysis.autonomy import Observer
+from autonomy_gym.analysis.behavior import LIVE
+from autonomy_gym.analysis.reliance import interventions
+from autonomy_gym.analysis.reliance.horizon import lag_curve
 from autonomy_gym.callbacks import tags
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
 from autonomy_gym.estimation import Discretizer, EstimationWarning, Estimator, Trajectories
 from autonomy_gym.information.measures import MEASURE_ATOMS, tag
+from autonomy_gym.rollouts.agent_state import AgentState
+from autonomy_gym.rollouts.budget import DEFAULT_STEPS, ENDLESS_LANES, Budget
+from autonomy_gym.rollouts.env_state import EnvState
+from autonomy_gym.rollouts.environments.evaluation_envs import Perturbation
+from autonomy_gym.rollouts.episodes import Episode, performance
+from autonomy_gym.rollouts.replay import Moments
 
 LIVE_SWAPS = 1_000
 

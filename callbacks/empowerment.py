@@ -6,11 +6,11 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from autonomy_gym._checks import check_integer
-from autonomy_gym.agents.budget import DEFAULT_STEPS, MAX_STEPS, Budget
-from autonomy_gym.agents.empowerment import FIRST_SAMPLE_FACTOR, EmpowermentMeter
-from autonomy_gym.agents.env_state import EnvState
+from autonomy_gym._utils.checks import check_integer
+from autonomy_gym.analysis.empowerment.meter import FIRST_SAMPLE_FACTOR, EmpowermentMeter
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
+from autonomy_gym.rollouts.budget import DEFAULT_STEPS, MAX_STEPS, Budget
+from autonomy_gym.rollouts.env_state import EnvState
 
 TAGS_IN_BITS = ["empowerment/empowerment", "empowerment/causal_path_entropy", "empowerment/used"]
 

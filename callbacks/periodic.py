@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from sb3_contrib import ARS
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 
-from autonomy_gym._checks import check_integer
-from autonomy_gym.agents.budget import Budget
-from autonomy_gym.agents.evaluation import Evaluation
+from autonomy_gym._utils.checks import check_integer
 from autonomy_gym.callbacks.outputs import Outputs
 from autonomy_gym.callbacks.results_file import ResultsFile
 from autonomy_gym.callbacks.schedule import Schedule
 from autonomy_gym.information.measures import Measures
+from autonomy_gym.rollouts.budget import Budget
+from autonomy_gym.rollouts.evaluation import Evaluation
 
 if TYPE_CHECKING:
     import pandas as pd

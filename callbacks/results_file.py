@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from autonomy_gym._files import atomic_write
+from autonomy_gym._utils.files import atomic_write
 
 FORMAT_VERSION = 1
 KEY_COLUMNS = ["format_version", "run", "timesteps"]

@@ -2,7 +2,7 @@
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from autonomy_gym._checks import check_integer, check_number
+from autonomy_gym._utils.checks import check_integer, check_number
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
 from autonomy_gym.information.measures import FIELDS
 

@@ -1,8 +1,8 @@
-"""Agents, reading their memory, rolling them out and intervening on them."""
+"""Algorithms that learn, and loading saved models."""
 
 from typing import TYPE_CHECKING
 
-from autonomy_gym._lazy import lazy_exports
+from autonomy_gym._utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from autonomy_gym.agents.recurrent_dqn import RecurrentDQN as RecurrentDQN

@@ -37,9 +37,9 @@ def empowerment(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw empowerment, causal path entropy and their difference, for every state."""
-    from autonomy_gym.exact.control import control_values
-    from autonomy_gym.experiments.empowerment_maps import FILES, TITLES, save_maps
-    from autonomy_gym.experiments.state_maps import Board
+    from autonomy_gym.exact.open_loop.empowerment import control_values
+    from autonomy_gym.reporting.empowerment_maps import FILES, TITLES, save_maps
+    from autonomy_gym.reporting.state_maps import Board
 
     arguments = ({} if layout is None else {"layout": layout}) | parse_settings(settings)
     if out and not overwrite:

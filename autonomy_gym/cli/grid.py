@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autonomy_gym._checks import check_choice, check_integer, check_probability
+from autonomy_gym._utils.checks import check_choice, check_integer, check_probability
 from autonomy_gym.cli.options import Overwrite, new_run_folder, refuse_to_replace
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def grid(
 ) -> None:
     """Reproduce the paper's grid study exactly, with the optimal policy beside the published."""
     from autonomy_gym.exact.grid import GREEDY_RULES
-    from autonomy_gym.experiments import grid_report as report
+    from autonomy_gym.reporting import grid_report as report
 
     probs = list(dict.fromkeys(vanish_prob or PAPER_VANISH_PROBS))
     check_integer("the number of --vanish-prob", len(probs), maximum=MAX_VANISH_PROBS)

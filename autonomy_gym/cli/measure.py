@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from autonomy_gym._checks import check_integer
+from autonomy_gym._utils.checks import check_integer
 from autonomy_gym.cli.options import EnvSettings, EnvStateChoice, parse_settings
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ def _play(
     file: Path, make: Any, statistics: Path | bool | None, n_stack: int, options: dict[str, Any]
 ) -> "Trajectories":
     from autonomy_gym.agents import loading
-    from autonomy_gym.agents.measuring import record_trajectories
+    from autonomy_gym.analysis.autonomy import record_trajectories
 
     model = loading.load_model(file)
     if statistics is None and (statistics := loading.find_statistics(model, file)):

@@ -19,9 +19,9 @@ def plot(
 
     Each figure is drawn if the sweep has what it shows. Those in FOLDER/figures are redrawn.
     """
-    from autonomy_gym.experiments.plotting import save_figure
-    from autonomy_gym.experiments.sweep_figures import sweep_figures
-    from autonomy_gym.experiments.sweep_folder import SweepFolder
+    from autonomy_gym.experiments.sweep.folder import SweepFolder
+    from autonomy_gym.reporting.plotting import save_figure
+    from autonomy_gym.reporting.sweep_figures import sweep_figures
 
     results = SweepFolder.open(folder)
     figures = sweep_figures(results.table(), results.grid)

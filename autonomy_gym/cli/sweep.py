@@ -20,7 +20,7 @@ from autonomy_gym.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from autonomy_gym.experiments.sweep_jobs import Job
+    from autonomy_gym.experiments.sweep.jobs import Job
 
 Workers = Annotated[int | None, typer.Option(help="Local processes. [default: one for each core]")]
 Scheduler = Annotated[
@@ -61,7 +61,7 @@ def sweep(
 
     from autonomy_gym.envs.making import full_id
     from autonomy_gym.experiments.presets import preset_for
-    from autonomy_gym.experiments.sweep_folder import load_sweep, write_csv
+    from autonomy_gym.experiments.sweep.folder import load_sweep, write_csv
     from autonomy_gym.experiments.training_run import TrainingRun
 
     timesteps = preset_for(env).timesteps if steps is None else steps
@@ -82,7 +82,7 @@ def run_and_report(
     scheduler: str | None,
 ) -> int:
     """Run a sweep, tell how it went, and return the number of runs that failed."""
-    from autonomy_gym.experiments.sweep import run_sweep
+    from autonomy_gym.experiments.sweep.running import run_sweep
 
     resume = f"Finished runs are kept in {out}; repeat the command to do the rest."
     try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autonomy_gym._checks import check_integer
+from autonomy_gym._utils.checks import check_integer
 from autonomy_gym.cli.options import (
     Agent,
     EnvId,
@@ -52,7 +52,7 @@ def train(
 
     import torch
 
-    from autonomy_gym.agents.measuring import record_trajectories
+    from autonomy_gym.analysis.autonomy import record_trajectories
     from autonomy_gym.callbacks import AutonomyCallback
     from autonomy_gym.envs.making import full_id
     from autonomy_gym.estimation import EstimationWarning

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autonomy_gym._types import Array
+from autonomy_gym._utils.types import Array
 
 Color = tuple[int, int, int]
 

@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from autonomy_gym._checks import check_choice, check_integer, check_probability
-from autonomy_gym._types import Array, Ints
+from autonomy_gym._utils.checks import check_choice, check_integer, check_probability
+from autonomy_gym._utils.types import Array, Ints
 from autonomy_gym.envs import drawing
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.moves import MOVES

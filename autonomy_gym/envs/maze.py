@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from autonomy_gym._checks import check_probability
-from autonomy_gym._types import Array, Floats, Ints
+from autonomy_gym._utils.checks import check_probability
+from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.envs import drawing
 from autonomy_gym.envs.maze_layouts import FLOOR, GOAL, SCATTER, START, WALL, read_layout
 from autonomy_gym.envs.model import TabularModel

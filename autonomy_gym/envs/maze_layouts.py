@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from autonomy_gym._types import Array
+from autonomy_gym._utils.types import Array
 
 FLOOR, WALL, START, GOAL, SCATTER = ".", "#", "S", "G", "*"
 LEGEND = "'.' floor, '#' wall, 'S' start, 'G' goal and '*' scattering cell"

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from autonomy_gym._checks import check_choice, check_distributions
-from autonomy_gym._types import Bools, Floats, Ints
+from autonomy_gym._utils.checks import check_choice, check_distributions
+from autonomy_gym._utils.types import Bools, Floats, Ints
 
 Item = TypeVar("Item")
 

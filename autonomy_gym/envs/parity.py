@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from autonomy_gym._types import Array
+from autonomy_gym._utils.types import Array
 from autonomy_gym.envs import drawing
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from autonomy_gym._checks import check_integer
-from autonomy_gym._types import Array
+from autonomy_gym._utils.checks import check_integer
+from autonomy_gym._utils.types import Array
 from autonomy_gym.envs import drawing
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv

@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from autonomy_gym._checks import check_choice
-from autonomy_gym._types import Array
+from autonomy_gym._utils.checks import check_choice
+from autonomy_gym._utils.types import Array
 from autonomy_gym.envs.model import Sampler, TabularModel
 
 

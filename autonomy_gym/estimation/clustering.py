@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation.denoising import Dynamics, unit_weights
 from autonomy_gym.estimation.dependence import held_out_gain, held_out_information
 from autonomy_gym.estimation.driven import Coordinates

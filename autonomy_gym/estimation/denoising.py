@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation.geometry import MAX_FITTED, covariance, scatter_between
 from autonomy_gym.estimation.labels import combine, count
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation.labels import combine, count, count_elsewhere
 from autonomy_gym.estimation.samples import Samples
 

@@ -5,8 +5,8 @@ from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
-from autonomy_gym._checks import check_integer
-from autonomy_gym._types import Array, Floats, Ints
+from autonomy_gym._utils.checks import check_integer
+from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.estimation.clustering import cluster
 from autonomy_gym.estimation.labels import label_rows, singleton_share
 from autonomy_gym.estimation.samples import Samples, Symbols

@@ -18,7 +18,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import eigh
 
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation.denoising import structure
 from autonomy_gym.estimation.environment import Environment
 from autonomy_gym.estimation.geometry import (

@@ -17,7 +17,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betaincinv, digamma, exp1, softmax
 
-from autonomy_gym._types import Array, Floats, Ints
+from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.estimation.labels import combine, count
 
 # The values that p may take.

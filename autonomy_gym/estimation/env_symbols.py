@@ -7,7 +7,7 @@ recur and their differences matter, and are otherwise grouped by what they tell 
 
 import numpy as np
 
-from autonomy_gym._types import Ints
+from autonomy_gym._utils.types import Ints
 from autonomy_gym.estimation import tree
 from autonomy_gym.estimation.dependence import depends_on
 from autonomy_gym.estimation.entropy import conditional_entropy

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from autonomy_gym._checks import check_choice, check_integer
-from autonomy_gym._threads import one_thread
+from autonomy_gym._utils.checks import check_choice, check_integer
+from autonomy_gym._utils.threads import one_thread
 from autonomy_gym.estimation.diagnosis import diagnose
 from autonomy_gym.estimation.discretizers import Clusters, Discretizer
 from autonomy_gym.estimation.inference import Triples, bias_corrected, plug_in, to_measures
 from autonomy_gym.estimation.samples import Samples
 from autonomy_gym.estimation.trajectories import Trajectories
-from autonomy_gym.information.decomposition import METHODS
 from autonomy_gym.information.measures import Measures
+from autonomy_gym.information.pid.decomposition import METHODS
 
 MAX_HISTORY = 100
 

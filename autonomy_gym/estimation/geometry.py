@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from autonomy_gym._jit import kernel
-from autonomy_gym._types import Bools, Floats, Ints
+from autonomy_gym._utils.jit import kernel
+from autonomy_gym._utils.types import Bools, Floats, Ints
 from autonomy_gym.estimation.labels import relabel
 
 # Cells are fitted to at most this many points, and then label all of them.

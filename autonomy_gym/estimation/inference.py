@@ -13,14 +13,14 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation.dependence import depends_on
 from autonomy_gym.estimation.entropy import conditional_entropy, counts_without_each_group
 from autonomy_gym.estimation.labels import combine, count, count_elsewhere
 from autonomy_gym.estimation.samples import Samples, Symbols
-from autonomy_gym.information.decomposition import decompose
 from autonomy_gym.information.joint import JointTable
 from autonomy_gym.information.measures import ATOMS, FIELDS, Measures
+from autonomy_gym.information.pid.decomposition import decompose
 
 # The terms I(S'; S), I(S'; E), total and union, each as a sum of the atoms in the order of `ATOMS`.
 AGENT, ENV, TOTAL, UNION = range(4)

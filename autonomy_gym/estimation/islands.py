@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation.geometry import (
     covariance,
     means,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autonomy_gym._types import Array, Ints
+from autonomy_gym._utils.types import Array, Ints
 from autonomy_gym.information.joint import number_pairs
 
 

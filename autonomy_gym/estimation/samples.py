@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from autonomy_gym._types import Array, Bools, Floats, Ints
+from autonomy_gym._utils.types import Array, Bools, Floats, Ints
 from autonomy_gym.estimation.labels import label_rows, relabel
 from autonomy_gym.estimation.trajectories import Trajectories
 

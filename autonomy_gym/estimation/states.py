@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autonomy_gym._types import Array, Bools, Floats
+from autonomy_gym._utils.types import Array, Bools, Floats
 
 # Larger whole numbers, such as hashes, would collide as floats.
 LARGEST_EXACT_INTEGER = 2**53

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from autonomy_gym._files import atomic_write
-from autonomy_gym._types import Array, Bools, Floats, Ints
+from autonomy_gym._utils.files import atomic_write
+from autonomy_gym._utils.types import Array, Bools, Floats, Ints
 from autonomy_gym.estimation.states import tabulate_states, to_numpy
 
 VERSION_KEY = "autonomy_gym_trajectories_version"

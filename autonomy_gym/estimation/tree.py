@@ -11,8 +11,8 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.special import digamma
 
-from autonomy_gym._jit import kernel
-from autonomy_gym._types import Bools, Floats, Ints
+from autonomy_gym._utils.jit import kernel
+from autonomy_gym._utils.types import Bools, Floats, Ints
 from autonomy_gym.estimation.dependence import held_out_gain
 from autonomy_gym.estimation.geometry import covariance, scatter_between
 from autonomy_gym.estimation.labels import combine, count

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autonomy_gym._types import Bools, Floats, Ints
+from autonomy_gym._utils.types import Bools, Floats, Ints
 from autonomy_gym.estimation.geometry import MAX_FITTED, covariance, standardize, varying_ranges
 
 # A unit's bulk leaves out this share of its values at each end. An outlier is this many bulks away.

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from autonomy_gym._checks import check_choice, check_integer
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.checks import check_choice, check_integer
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.envs.food_grid import (
     N_FOOD_STATES,
     FoodGridEnv,
@@ -24,12 +24,12 @@ from autonomy_gym.envs.food_grid import (
 )
 from autonomy_gym.envs.model import certain_observations
 from autonomy_gym.envs.moves import STAY
-from autonomy_gym.exact.chains import communicating_classes, reachable
-from autonomy_gym.exact.merging import chain_table
+from autonomy_gym.exact.markov.chains import communicating_classes, reachable
+from autonomy_gym.exact.markov.merging import chain_table
 from autonomy_gym.exact.planning import policy_chain, policy_iteration, uniform_over_best
-from autonomy_gym.information.decomposition import METHODS
 from autonomy_gym.information.joint import JointTable
 from autonomy_gym.information.measures import Measures
+from autonomy_gym.information.pid.decomposition import METHODS
 
 GREEDY_RULES = ("neighbor_value", "action_value")
 MAX_SIZE, DISCOUNT = 100, 0.9

@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
-from autonomy_gym._types import Floats
+from autonomy_gym._utils.types import Floats
 from autonomy_gym.envs.making import make_env
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from autonomy_gym._checks import check_probability
-from autonomy_gym._types import Bools, Floats, Ints
+from autonomy_gym._utils.checks import check_probability
+from autonomy_gym._utils.types import Bools, Floats, Ints
 from autonomy_gym.exact.models import tabular_model
 
 TIE_DECIMALS = 8

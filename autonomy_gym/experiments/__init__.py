@@ -1,1 +1,1 @@
-"""Training presets, sweeps, the papers' studies and their figures."""
+"""Training presets, single runs and sweeps."""

@@ -8,12 +8,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
-from autonomy_gym._files import atomic_write
-from autonomy_gym._progress import progress_bar
+from autonomy_gym._utils.files import atomic_write
+from autonomy_gym._utils.progress import progress_bar
 from autonomy_gym.callbacks import AutonomyCallback
 from autonomy_gym.callbacks.periodic import Result
-from autonomy_gym.experiments.plotting import save_figure
-from autonomy_gym.experiments.training_figure import training_figure
+from autonomy_gym.reporting.plotting import save_figure
+from autonomy_gym.reporting.training_figure import training_figure
 
 MODEL_FILE, FIGURE_FILE = "model.zip", "measures.png"
 

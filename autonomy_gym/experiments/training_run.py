@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from stable_baselines3.common.logger import Logger
 
-from autonomy_gym._checks import check_choice, check_integer
+from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym.callbacks import AutonomyCallback
 from autonomy_gym.callbacks.periodic import MeasurementFailedWarning
 from autonomy_gym.estimation import EstimationWarning

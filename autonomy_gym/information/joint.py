@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from autonomy_gym._jit import kernel
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.jit import kernel
+from autonomy_gym._utils.types import Floats, Ints
 
 FORMS = "a 3-D array, a 3-D scipy.sparse.coo_array or a dict keyed by (target, source_1, source_2)"
 # Heavier masses are scaled down, so that their sum cannot overflow.

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from autonomy_gym._checks import check_choice
-from autonomy_gym.information.decomposition import decompose
+from autonomy_gym._utils.checks import check_choice
+from autonomy_gym.information.pid.decomposition import decompose
 
 ATOMS = ("shared", "synergy", "unique_agent", "unique_env")
 FIELDS = ("a_m", "a_star", "ntic", "total", *ATOMS)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autonomy_gym._jit import kernel, subroutine
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.jit import kernel, subroutine
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.information.joint import as_table, number_pairs
 
 NATS_PER_BIT = log(2)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from autonomy_gym._lazy import lazy_exports
+from autonomy_gym._utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from autonomy_gym.wrappers.intrinsic_reward import IntrinsicReward as IntrinsicReward

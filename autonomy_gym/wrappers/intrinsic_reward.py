@@ -6,12 +6,12 @@ from typing import Any
 
 import gymnasium as gym
 
-from autonomy_gym._checks import check_choice, check_integer, check_number
-from autonomy_gym._types import Floats
+from autonomy_gym._utils.checks import check_choice, check_integer, check_number
+from autonomy_gym._utils.types import Floats
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv
-from autonomy_gym.exact.control import control_values, dynamics, shows_state
-from autonomy_gym.exact.world import World, digest
+from autonomy_gym.exact.open_loop.empowerment import control_values, dynamics, shows_state
+from autonomy_gym.exact.open_loop.world import World, digest
 
 REMEMBERED_MAPS = 8
 # Training and evaluation make many copies of one environment, which all need the same map.

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from scipy import sparse
 
-from autonomy_gym._checks import check_number
+from autonomy_gym._utils.checks import check_number
 from autonomy_gym.envs.model import TabularModel, certain_observations
 from autonomy_gym.wrappers.seeded import RandomPerturbation
 

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from autonomy_gym._checks import check_integer, check_probability
+from autonomy_gym._utils.checks import check_integer, check_probability
 
 
 class RandomPerturbation(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):

@@ -9,10 +9,10 @@ from scipy import sparse
 
 import autonomy_gym as ag
 from autonomy_gym.information.joint import JointTable, as_table
-from scripts import tables
 from scripts.benchmarks.harness import Row, best_time, peak_bytes
-from scripts.cvxpy_peer import unique_1
-from scripts.lstm_tables import binned, clustered, rollouts
+from scripts.checks import tables
+from scripts.checks.cvxpy_peer import unique_1
+from scripts.checks.lstm_tables import binned, clustered, rollouts
 
 PEER = "cvxpy + Clarabel"
 

@@ -8,11 +8,11 @@ import numpy as np
 from sb3_contrib import RecurrentPPO
 
 import autonomy_gym as ag
-from autonomy_gym.agents.measuring import record_trajectories
+from autonomy_gym.analysis.autonomy import record_trajectories
 from autonomy_gym.estimation import Estimator, Trajectories
-from scripts import machines
 from scripts.benchmarks.bench_measure import evaluation_time
 from scripts.benchmarks.harness import Row, best_time, peak_bytes
+from scripts.checks import machines
 
 PATTERN = "autonomy_gym/RepeatingPattern-v0"
 BASELINE = "evaluate_policy, 20 episodes of 30 steps"

@@ -13,7 +13,7 @@ from quantecon import MarkovChain
 from scipy import sparse
 
 from autonomy_gym import exact
-from autonomy_gym._types import Floats
+from autonomy_gym._utils.types import Floats
 from scripts.benchmarks.harness import Row, best_time, peak_bytes
 
 once = partial(best_time, repeats=1, warm_up=False)

@@ -16,8 +16,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
 
 from autonomy_gym.agents import RecurrentDQN
-from autonomy_gym.experiments.pattern_run import PatternRun
 from scripts.benchmarks.harness import Row, best_time
+from scripts.studies.pattern_run import PatternRun
 
 SEEDS = range(5)
 MAX_STEPS = 30_000

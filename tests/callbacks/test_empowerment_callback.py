@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from autonomy_gym import exact
-from autonomy_gym.agents import imagination
+from autonomy_gym.analysis.empowerment import lookahead
 from autonomy_gym.callbacks import EmpowermentCallback
 from autonomy_gym.wrappers import IntrinsicReward
 
@@ -103,7 +103,7 @@ def test_values_match_an_enumeration_of_the_closed_loop(recurrent):
 def test_thinned_branches_give_nearly_the_same_value(monkeypatch):
     model = opinionated(PPO("MlpPolicy", maze(slip_prob=0.2, sensor_noise=0.2), **SMALL))
     whole = measured(model, horizon=4)["used"]
-    monkeypatch.setattr(imagination, "MAX_BRANCHES", 20_000)
+    monkeypatch.setattr(lookahead, "MAX_BRANCHES", 20_000)
     thinned = measured(model, horizon=4)["used"]
     assert thinned != whole
     assert thinned == pytest.approx(whole, abs=0.02)

@@ -7,7 +7,7 @@ from matplotlib.image import imread
 
 from autonomy_gym import cli, exact
 from autonomy_gym.envs.maze import MazeEnv
-from autonomy_gym.experiments.state_maps import Board
+from autonomy_gym.reporting.state_maps import Board
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from autonomy_gym import exact
 from autonomy_gym.cli import app
-from autonomy_gym.experiments import grid_report
+from autonomy_gym.reporting import grid_report
 
 SMALL = ("--size", "2", "--vanish-prob", "0.2")
 

@@ -15,12 +15,12 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import autonomy_gym as ag
 from autonomy_gym.agents import RecurrentDQN
-from autonomy_gym.agents.budget import Budget
-from autonomy_gym.agents.episodes import performance
-from autonomy_gym.agents.evaluation import Evaluation
 from autonomy_gym.agents.loading import load_model
 from autonomy_gym.cli import main
 from autonomy_gym.experiments import presets
+from autonomy_gym.rollouts.budget import Budget
+from autonomy_gym.rollouts.episodes import performance
+from autonomy_gym.rollouts.evaluation import Evaluation
 from tests.support import PARITY, PATTERN, T_MAZE, same_weights, steps_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::autonomy_gym.estimation.EstimationWarning")

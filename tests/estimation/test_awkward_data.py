@@ -5,7 +5,7 @@ import pytest
 
 from autonomy_gym.estimation import Estimator, Trajectories
 from autonomy_gym.estimation.units import as_points
-from scripts import machines
+from scripts.checks import machines
 
 
 def estimate(memory, env, **options):

@@ -1,4 +1,4 @@
-"""A small version of scripts/calibrate.py, and the cases that each part of the method is for."""
+"""A small version of the calibration, and the cases that each part of the method is for."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import pytest
 
 from autonomy_gym.estimation import Estimator, Trajectories
 from autonomy_gym.estimation.entropy import conditional_entropy
-from scripts import calibrate, machines
+from scripts.checks import calibrate, machines
 
 
 def estimate(memory, env):

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import autonomy_gym as ag
 from autonomy_gym.estimation import EstimationWarning, Estimator, Trajectories, resolution_curve
 from autonomy_gym.information.measures import ATOMS, FIELDS
-from scripts import machines
+from scripts.checks import machines
 
 LENGTHS = [30] * 100
 SHIFT_REGISTER = machines.from_rule(8, 2, lambda s, e: (2 * s + e) % 8)

@@ -13,7 +13,7 @@ from autonomy_gym.estimation import Estimator, Trajectories
 from autonomy_gym.estimation.labels import label_rows
 from autonomy_gym.estimation.states import tabulate_states
 from autonomy_gym.estimation.trajectories import VERSION_KEY
-from scripts import machines
+from scripts.checks import machines
 
 
 @pytest.fixture(scope="module")

@@ -17,8 +17,8 @@ import psutil
 import pytest
 
 from autonomy_gym.experiments.sweep import load_sweep, run_sweep
-from autonomy_gym.experiments.sweep_folder import SweepFolder, write_csv
-from autonomy_gym.experiments.sweep_jobs import describe
+from autonomy_gym.experiments.sweep.folder import SweepFolder, write_csv
+from autonomy_gym.experiments.sweep.jobs import describe
 
 GRID = {"size": [1, 2], "shape": [(1, 2), "=cmd"]}
 

@@ -4,9 +4,9 @@ import pytest
 from scipy.special import entr
 from scipy.stats import entropy
 
-from autonomy_gym.information.capacity import capacity, max_noise_entropy, max_output_entropy
-from autonomy_gym.information.cascade import Cascade, Stages
-from scripts.channels import KINDS, check_channel, random_channel
+from autonomy_gym.information.capacity.cascade import Cascade, Stages
+from autonomy_gym.information.capacity.solver import capacity, max_noise_entropy, max_output_entropy
+from scripts.checks.channels import KINDS, check_channel, random_channel
 
 
 def channel(rows):

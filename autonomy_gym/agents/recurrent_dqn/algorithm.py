@@ -16,8 +16,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
-from autonomy_gym._checks import check_choice, check_integer, check_probability
-from autonomy_gym._types import Array, Floats, Ints
+from autonomy_gym._utils.checks import check_choice, check_integer, check_probability
+from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.agents.recurrent_dqn.buffers import (
     DictSequenceReplayBuffer,
     SequenceReplayBuffer,

@@ -11,8 +11,8 @@ from math import comb, perm
 
 import numpy as np
 
-from autonomy_gym._jit import subroutine
-from autonomy_gym._types import Floats
+from autonomy_gym._utils.jit import subroutine
+from autonomy_gym._utils.types import Floats
 
 ZERO, HALF, ONE, _SATURATED = map(np.float32, (0, 0.5, 1, 9))
 _PADE = np.array([2**k * comb(13, k) / perm(26, k) for k in range(14)], dtype=np.float32)

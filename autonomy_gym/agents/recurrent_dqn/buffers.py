@@ -7,8 +7,8 @@ import numpy as np
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
-from autonomy_gym._jit import kernel
-from autonomy_gym._types import Bools, Floats, Ints
+from autonomy_gym._utils.jit import kernel
+from autonomy_gym._utils.types import Bools, Floats, Ints
 
 # Small batches are gathered together, up to this many steps, to share NumPy's cost for each call.
 STEPS_GATHERED_AT_ONCE = 1024

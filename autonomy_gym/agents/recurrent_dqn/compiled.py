@@ -14,7 +14,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
-from autonomy_gym._types import Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.agents.recurrent_dqn import kernels
 from autonomy_gym.agents.recurrent_dqn.buffers import Sequences
 from autonomy_gym.agents.recurrent_dqn.network import RecurrentQNetwork

@@ -11,8 +11,8 @@ observation that occurs many times is encoded once.
 
 import numpy as np
 
-from autonomy_gym._jit import kernel, subroutine
-from autonomy_gym._types import Array, Bools, Floats, Ints
+from autonomy_gym._utils.jit import kernel, subroutine
+from autonomy_gym._utils.types import Array, Bools, Floats, Ints
 from autonomy_gym.agents.recurrent_dqn.arithmetic import (
     HALF,
     ONE,

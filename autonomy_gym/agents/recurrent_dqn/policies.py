@@ -10,8 +10,8 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.dqn.policies import DQNPolicy
 
-from autonomy_gym._checks import check_choice, check_integer
-from autonomy_gym._types import Array, Floats, Ints
+from autonomy_gym._utils.checks import check_choice, check_integer
+from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.agents.recurrent_dqn.compiled import CompiledNetwork
 from autonomy_gym.agents.recurrent_dqn.network import Memory, RecurrentQNetwork
 

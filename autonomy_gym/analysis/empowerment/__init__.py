@@ -1,0 +1,1 @@
+"""How many options does the agent have, and how many does it use?"""

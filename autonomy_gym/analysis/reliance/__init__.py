@@ -1,0 +1,1 @@
+"""Does the agent use its memory? Interventions on it give the answer."""

@@ -1,0 +1,1 @@
+"""Finite-state controllers in tabular worlds, and their exact measures."""

@@ -1,0 +1,1 @@
+"""Finite Markov chains: their long run, and merging their states."""

@@ -1,0 +1,1 @@
+"""What sequences of actions can do: empowerment and causal path entropy."""

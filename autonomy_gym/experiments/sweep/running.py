@@ -1,0 +1,192 @@
+"""Running a job over a grid of settings and seeds, on local cores or on a Dask cluster."""
+
+import pickle
+import platform
+import time
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import joblib
+import pandas as pd
+
+from autonomy_gym._utils.checks import check_integer
+from autonomy_gym._utils.progress import progress_bar
+from autonomy_gym.experiments.sweep.folder import Run, SweepFolder, as_stored
+from autonomy_gym.experiments.sweep.jobs import Job, describe
+from autonomy_gym.experiments.sweep.processes import Processes
+
+MAX_RUNS = 100_000
+CONNECT_SECONDS, WORKER_SECONDS = 10, 60
+LIBRARIES = (
+    *("autonomy-gym", "gymnasium", "numba", "numpy", "scipy"),
+    *("sb3-contrib", "stable-baselines3", "torch"),
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    settings: dict[str, Any]
+    seed: int
+    error: str
+    traceback_file: Path
+
+    def __str__(self) -> str:
+        run = ", ".join(f"{k}={v!r}" for k, v in {**self.settings, "seed": self.seed}.items())
+        return f"The run with {run} failed: {self.error} (see {self.traceback_file})"
+
+
+@dataclass(frozen=True)
+class SweepReport:
+    n_finished: int
+    n_skipped: int
+    """Runs that had finished before."""
+    failures: tuple[Failure, ...]
+
+
+def run_sweep(
+    job: Job,
+    grid: Mapping[str, Iterable[Any]],
+    seeds: int,
+    folder: str | Path,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = True,
+) -> SweepReport:
+    """Call `job(seed, **settings)` for each seed and each combination of the grid's values.
+
+    Runs go seed by seed, so what has finished at any time covers the grid evenly. Calling this
+    again does the runs that are missing or have failed; only `seeds` may differ then.
+
+    Args:
+        job: A function, a `partial` or a callable dataclass that returns a table. Its name and
+            the values that it carries are the settings that the folder is tied to.
+        grid: The values of each setting.
+        seeds: The number of seeds, which count from 0.
+        folder: Where results go. Only this process writes there.
+        workers: The number of local processes; by default one for each core.
+        scheduler: The address of a Dask scheduler, whose workers then do the runs.
+        progress: Whether to show progress on standard error.
+    """
+    store = SweepFolder(Path(folder), describe(job), _checked_grid(grid))
+    seeds = check_integer("seeds", seeds)
+    check_integer("the number of runs", seeds * store.n_points, maximum=MAX_RUNS)
+    runs = [Run(seed, point) for seed in range(seeds) for point in range(store.n_points)]
+    # Only the run's own process unpacks the job, so a failure to import it is that run's failure.
+    packed, failures = cloudpickle.dumps(job), []
+    with _parallel(workers, scheduler) as parallel, store.claimed():
+        pending = sorted(set(runs) - {run for run, _ in store.finished()})
+        with (
+            closing(Processes()) as processes,
+            progress_bar(f"{len(pending):,} runs", len(pending), show=progress) as advance,
+        ):
+            attempt = joblib.delayed(_attempt)
+            tasks = (attempt(processes, packed, run, store.settings(run)) for run in pending)
+            for run, outcome in parallel(tasks):
+                if "columns" in outcome:
+                    store.save(run, **outcome)
+                else:
+                    file = store.save_error(run, outcome["traceback"])
+                    failures.append(Failure(store.settings(run), run.seed, outcome["error"], file))
+                advance(1)
+    return SweepReport(len(pending) - len(failures), len(runs) - len(pending), tuple(failures))
+
+
+def library_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+
+
+@contextmanager
+def _parallel(workers: int | None, scheduler: str | None) -> Iterator[Any]:
+    parallel = partial(joblib.Parallel, batch_size=1, return_as="generator_unordered")
+    if scheduler is None:
+        n_jobs = -1 if workers is None else check_integer("workers", workers, maximum=4096)
+        with parallel(n_jobs, backend="threading") as local:
+            yield local
+        return
+    if workers is not None:
+        raise ValueError("A cluster has its own workers. Pass either workers or scheduler.")
+    with (
+        _connect(scheduler) as client,
+        joblib.parallel_config("dask", client=client),
+        parallel(-1) as cluster,
+    ):
+        yield cluster
+
+
+@contextmanager
+def _connect(scheduler: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ValueError("A cluster needs Dask: pip install 'autonomy-gym[dask]'.") from error
+
+    with Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False) as client:
+        try:
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+            client.run(library_versions)
+        except (ImportError, TimeoutError) as error:
+            raise OSError(
+                f"The cluster at {scheduler} needs workers that have autonomy-gym: {error}"
+            ) from error
+        try:
+            yield client
+        except CancelledError as error:
+            raise OSError(
+                f"Lost the cluster at {scheduler}. Finished runs are kept, so resume the sweep."
+            ) from error
+
+
+def _attempt(
+    processes: Processes, job: bytes, run: Run, settings: dict[str, Any]
+) -> tuple[Run, dict[str, Any]]:
+    try:
+        return run, processes.call(_execute, job, run.seed, settings)
+    except ChildProcessError as error:
+        cause = "its process died, as when memory runs out or an extension crashes."
+        return run, {"error": cause, "traceback": "".join(traceback.format_exception(error))}
+
+
+def _execute(job: bytes, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+    start = time.process_time()
+    try:
+        table = pd.DataFrame(pickle.loads(job)(seed, **settings))
+        if any(table.index.names) or table.index.dtype.kind != "i":
+            table = table.reset_index()
+        if not table.columns.is_unique:
+            raise ValueError(f"The job's table has a column twice: {list(table.columns)}.")
+        if taken := {"seed", *settings} & set(table.columns):
+            raise ValueError(f"The job's table has the columns {taken}, which the sweep adds.")
+        columns = as_stored(table.to_dict("list"))
+    except (Exception, SystemExit) as error:
+        return {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
+    return {
+        "versions": library_versions(),
+        "cpu_seconds": time.process_time() - start,
+        "columns": columns,
+    }
+
+
+def _checked_grid(grid: Mapping[str, Iterable[Any]]) -> dict[str, list[Any]]:
+    checked = {}
+    for name, given in grid.items():
+        if name == "seed":
+            raise ValueError("The grid cannot vary seed. Give the number of seeds instead.")
+        is_list = isinstance(given, Iterable) and not isinstance(given, str)
+        values = checked[name] = list(given) if is_list else []
+        if not values:
+            raise ValueError(f"The grid needs a list of values for {name}, got {given!r}.")
+        # 1 and 1.0 are one setting, and NaN would never be found again in the folder.
+        if len({v if isinstance(v, int | float) else repr(v) for v in values}) < len(values):
+            raise ValueError(f"The grid has a value of {name} twice: {values}.")
+        if any(isinstance(value, float) and value != value for value in values):
+            raise ValueError(f"The grid has NaN as a value of {name}.")
+    return checked

@@ -1,0 +1,1 @@
+"""Channel capacity, and the largest entropy of a channel's output."""

@@ -1,0 +1,1 @@
+"""Partial information decomposition: BROJA and SxPID."""

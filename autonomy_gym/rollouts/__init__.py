@@ -1,0 +1,1 @@
+"""Playing a frozen agent, and recording it."""

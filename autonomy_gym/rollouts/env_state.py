@@ -1,0 +1,120 @@
+"""What counts as the environment's state E, and how to read it at each step."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from autonomy_gym._utils.checks import check_choice
+from autonomy_gym.envs.tabular import TabularEnv
+from autonomy_gym.exact.models import tabular_model
+from autonomy_gym.rollouts.environments.batches import Batch, LocalBatch
+from autonomy_gym.rollouts.environments.copies import Env, layers
+from autonomy_gym.rollouts.environments.evaluation_envs import EvaluationEnvs
+
+EnvState = str | Callable[[Any], Any] | None
+# Larger arrays, such as images, are kept as a sketch that preserves equality and distances.
+LARGEST_KEPT_ARRAY, SKETCH_SIZE = 256, 64
+
+
+@dataclass(frozen=True)
+class StateReader:
+    name: str
+    _read: Callable[[Batch, list[int]], list[Any]]
+    fixes_observation: bool = False
+    """Whether the unstacked observation is a function of this state by construction."""
+
+    def read(self, batch: Batch, lanes: list[int]) -> list[Any]:
+        return [state if type(state) is int else _kept(state) for state in self._read(batch, lanes)]
+
+
+def state_reader(envs: EvaluationEnvs, choice: EnvState) -> StateReader:
+    if callable(choice):
+        return _function_reader(choice)
+    check_choice("env_state, unless it is a function,", choice, (None, "state", "observation"))
+    has_state = envs.lanes(0, 1).batch.has_attr("get_state") and _takes_no_argument(envs.example)
+    if choice == "state" and not has_state:
+        raise ValueError(
+            'env_state="state" needs an environment with get_state(), taking no argument. '
+            'Pass "observation", or a '
+            "function of the environment that returns its state."
+        )
+    if choice == "observation" or not has_state:
+        return StateReader(
+            "observation", lambda batch, lanes: batch.unstacked_observations(lanes), True
+        )
+    return StateReader("state", _get_states, _shows_a_function_of_state(envs.example))
+
+
+def _takes_no_argument(env: Env | None) -> bool:
+    try:
+        if env is not None:
+            inspect.signature(env.get_wrapper_attr("get_state")).bind()
+    except TypeError:
+        return False
+    return True
+
+
+def _get_states(batch: Batch, lanes: list[int]) -> list[Any]:
+    if isinstance(batch, LocalBatch):
+        return [get_state() for get_state in batch.methods("get_state", lanes)]
+    return batch.env_method("get_state", indices=lanes)
+
+
+def _function_reader(function: Callable[[Any], Any]) -> StateReader:
+    def read(batch: Batch, lanes: list[int]) -> list[Any]:
+        if not isinstance(batch, LocalBatch):
+            raise ValueError(
+                "env_state= a function cannot reach inside this vector environment. Pass the "
+                "environment as an id or as a function that makes one."
+            )
+        states = [function(_ThroughWrappers(batch.envs[lane])) for lane in lanes]
+        if states and all(state is None for state in states) and not batch.outcomes:
+            raise ValueError("The env_state function returned None. It must return the state.")
+        return states
+
+    return StateReader(f"function {getattr(function, '__name__', type(function).__name__)}", read)
+
+
+class _ThroughWrappers:
+    """An environment on which `env.x` finds `x` at any depth, as `env.unwrapped.x` does."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return self._env.get_wrapper_attr(name)
+
+
+def _shows_a_function_of_state(env: Env | None) -> bool:
+    if env is None or not isinstance(layers(env)[-1], TabularEnv):
+        return False
+    try:
+        model = tabular_model(env, ignore=["rewards"])
+    except ValueError:
+        return False
+    return bool(model.observations.count_nonzero() == model.n_states)
+
+
+def _kept(state: Any) -> Any:
+    """The state in a form that is small, and that the environment can no longer change."""
+    if isinstance(state, np.ndarray) and state.dtype.kind in "biuf":
+        is_large = state.size > LARGEST_KEPT_ARRAY
+        return _sketcher(state.size) @ state.ravel() if is_large else state.copy()
+    if isinstance(state, dict):
+        return {key: _kept(part) for key, part in state.items()}
+    if isinstance(state, tuple):
+        return tuple(map(_kept, state))
+    return state if isinstance(state, np.generic | float | str) else copy.deepcopy(state)
+
+
+@lru_cache(maxsize=8)
+def _sketcher(size: int) -> sparse.csr_array:
+    rng = np.random.default_rng(0)
+    buckets = rng.permutation(size) % SKETCH_SIZE
+    return sparse.csr_array((rng.normal(size=size), (buckets, np.arange(size))))

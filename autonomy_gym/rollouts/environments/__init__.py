@@ -1,0 +1,1 @@
+"""Where a frozen agent plays: copies, factories and borrowed environments."""

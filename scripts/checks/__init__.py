@@ -1,0 +1,1 @@
+"""Calibration of the estimator, and checks of the solvers."""
