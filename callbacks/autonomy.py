@@ -22,6 +22,7 @@ from autonomy_gym.rollouts.budget import DEFAULT_STEPS, ENDLESS_LANES, Budget
 from autonomy_gym.rollouts.env_state import EnvState
 from autonomy_gym.rollouts.environments.evaluation_envs import Perturbation
 from autonomy_gym.rollouts.episodes import Episode, performance
+from autonomy_gym.rollouts.evaluation import Evaluation
 from autonomy_gym.rollouts.replay import Moments
 
 LIVE_SWAPS = 1_000
@@ -78,15 +79,10 @@ class AutonomyCallback(PeriodicCallback):
         callback_after_eval: BaseCallback | None = None,
     ) -> None:
         super().__init__(
-            eval_env,
-            eval_freq,
-            budget=Budget.checked(n_steps, n_episodes),
-            deterministic=deterministic,
-            seed=seed,
-            csv_path=csv_path,
-            prefix=prefix,
-            callback_after_eval=callback_after_eval,
+            eval_freq, csv_path=csv_path, prefix=prefix, callback_after_eval=callback_after_eval
         )
+        self.eval_env, self.budget = eval_env, Budget.checked(n_steps, n_episodes)
+        self.deterministic, self.seed = deterministic, seed
         if not isinstance(save_rollouts, str | Path | None):
             raise ValueError(f"save_rollouts must be the path of a folder, got {save_rollouts!r}.")
         self.estimator = Estimator(
@@ -99,6 +95,20 @@ class AutonomyCallback(PeriodicCallback):
         self._unsaved: Trajectories | None = None
         self._flags_told: set[tuple[bool, bool]] = set()
 
+    def _open(self) -> str:
+        self.evaluation = Evaluation(
+            self.model, self.eval_env, seed=self.seed, deterministic=self.deterministic
+        )
+        with self.evaluation.frozen(refresh=False):
+            return self._prepare()
+
+    def _close(self) -> None:
+        self.evaluation.close()
+
+    def _measure(self, timesteps: int) -> Result:
+        with self.evaluation.frozen():
+            return self._measure_frozen(timesteps)
+
     def _prepare(self) -> str:
         if self.horizon:
             self.budget = replace(self.budget, min_lanes=ENDLESS_LANES)
@@ -109,7 +119,7 @@ class AutonomyCallback(PeriodicCallback):
         )
         return self._observer.description
 
-    def _measure(self, timesteps: int) -> Result:
+    def _measure_frozen(self, timesteps: int) -> Result:
         episodes = self._observer.record(self.budget)
         trajectories = self._observer.trajectories(episodes)
         measures = self.estimator(trajectories)
@@ -131,7 +141,11 @@ class AutonomyCallback(PeriodicCallback):
             values |= tags.behavior_values(behavior)
 
         self._unsaved = trajectories if self.save_rollouts else None
-        labels = {"agent_state": measures.agent_state, "env_state": measures.env_state}
+        labels = {
+            "agent_state": measures.agent_state,
+            "env_state": measures.env_state,
+            "method": self.estimator.method,
+        }
         return Result(self.run, timesteps, values, labels, measures, behavior)
 
     def _reliance(self, episodes: list[Episode]) -> dict[str, float]:

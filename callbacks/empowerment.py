@@ -11,6 +11,7 @@ from autonomy_gym.analysis.empowerment.meter import FIRST_SAMPLE_FACTOR, Empower
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
 from autonomy_gym.rollouts.budget import DEFAULT_STEPS, MAX_STEPS, Budget
 from autonomy_gym.rollouts.env_state import EnvState
+from autonomy_gym.rollouts.evaluation import Evaluation
 
 TAGS_IN_BITS = ["empowerment/empowerment", "empowerment/causal_path_entropy", "empowerment/used"]
 
@@ -54,15 +55,10 @@ class EmpowermentCallback(PeriodicCallback):
         callback_after_eval: BaseCallback | None = None,
     ) -> None:
         super().__init__(
-            eval_env,
-            eval_freq,
-            budget=Budget.checked(n_steps, n_episodes),
-            deterministic=bool(deterministic),
-            seed=seed,
-            csv_path=csv_path,
-            prefix=prefix,
-            callback_after_eval=callback_after_eval,
+            eval_freq, csv_path=csv_path, prefix=prefix, callback_after_eval=callback_after_eval
         )
+        self.eval_env, self.budget = eval_env, Budget.checked(n_steps, n_episodes)
+        self.deterministic, self.seed = bool(deterministic), seed
         self.horizon = check_integer("horizon", horizon)
         self.model_steps = check_integer(
             "model_steps", model_steps, maximum=MAX_STEPS // FIRST_SAMPLE_FACTOR
@@ -74,6 +70,20 @@ class EmpowermentCallback(PeriodicCallback):
         super()._init_callback()
         if self._follows_policy:
             self.deterministic = hasattr(self.model, "exploration_rate")
+
+    def _open(self) -> str:
+        self.evaluation = Evaluation(
+            self.model, self.eval_env, seed=self.seed, deterministic=self.deterministic
+        )
+        with self.evaluation.frozen(refresh=False):
+            return self._prepare()
+
+    def _close(self) -> None:
+        self.evaluation.close()
+
+    def _measure(self, timesteps: int) -> Result:
+        with self.evaluation.frozen():
+            return self._measure_frozen(timesteps)
 
     def _prepare(self) -> str:
         meter = self._meter = EmpowermentMeter(
@@ -87,7 +97,7 @@ class EmpowermentCallback(PeriodicCallback):
         actions = "its best actions" if self.deterministic else "sampled actions"
         return f"Empowerment at horizon {self.horizon}, in {model}. The agent takes {actions}."
 
-    def _measure(self, timesteps: int) -> Result:
+    def _measure_frozen(self, timesteps: int) -> Result:
         means, coverage = self._meter.measure(self.budget)
         values = {f"empowerment/{name}": value for name, value in means.items()}
         values |= {f"learned_model/{name}": value for name, value in coverage.items()}

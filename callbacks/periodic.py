@@ -16,8 +16,6 @@ from autonomy_gym.callbacks.outputs import Outputs
 from autonomy_gym.callbacks.results_file import ResultsFile
 from autonomy_gym.callbacks.schedule import Schedule
 from autonomy_gym.information.measures import Measures
-from autonomy_gym.rollouts.budget import Budget
-from autonomy_gym.rollouts.evaluation import Evaluation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,16 +50,11 @@ class PeriodicCallback(EventCallback):
 
     name: str
     """Names the CSV file, and begins each line on the console."""
-    evaluation: Evaluation
 
     def __init__(
         self,
-        eval_env: Any,
         eval_freq: int | None,
         *,
-        budget: Budget,
-        deterministic: bool,
-        seed: int,
         csv_path: str | Path | None,
         prefix: str,
         callback_after_eval: BaseCallback | None,
@@ -74,9 +67,7 @@ class PeriodicCallback(EventCallback):
         if not re.fullmatch(r"(\w[\w.-]*)?", prefix):
             raise ValueError(f"prefix must be a plain word, such as 'observed', got {prefix!r}.")
         super().__init__(callback_after_eval)
-        self.eval_env = eval_env
         self.eval_freq = None if eval_freq is None else check_integer("eval_freq", eval_freq)
-        self.budget, self.deterministic, self.seed = budget, deterministic, seed
         self.prefix = f"{prefix}/" if prefix else ""
         self.csv_path = self._given_csv_path = None if csv_path is None else Path(csv_path)
         self.results: list[Result] = []
@@ -84,12 +75,16 @@ class PeriodicCallback(EventCallback):
         self.run = 0
 
     @abstractmethod
-    def _prepare(self) -> str:
-        """Get ready for `self.evaluation`, and say in a sentence what will be measured."""
+    def _open(self) -> str:
+        """Get ready to measure in this call of `learn`, and say in a sentence what and how."""
 
     @abstractmethod
-    def _measure(self, timesteps: int) -> Result:
-        """Measure `self.evaluation`, which is frozen."""
+    def _measure(self, timesteps: int) -> Result | None:
+        """Measure the agent as it is now. None means that there is nothing to measure yet."""
+
+    @abstractmethod
+    def _close(self) -> None:
+        """Release what `_open` took."""
 
     @abstractmethod
     def _headline_tags(self) -> list[str]:
@@ -124,17 +119,13 @@ class PeriodicCallback(EventCallback):
             self.csv_path = Path(folder, f"{self.prefix.replace('/', '_')}{self.name}.csv")
         is_logged = self._join_earlier_results(start)
 
-        self.evaluation = Evaluation(
-            self.model, self.eval_env, seed=self.seed, deterministic=self.deterministic
-        )
-        with self.evaluation.frozen(refresh=False):
-            description = self._prepare()
-            result = self._measure(start)
+        description = self._open()
+        result = self._measure(start)
         self._forget_after(start)
         self._outputs.note(f"{self.prefix}{self.name}/setup", description, start)
         if layout := self._layout():
             self._outputs.set_layout(layout)
-        if not is_logged:
+        if result and not is_logged:
             self._log(result)
             self._consult_child()
 
@@ -174,15 +165,16 @@ class PeriodicCallback(EventCallback):
         self.num_timesteps = self.model.num_timesteps
         if self.num_timesteps != self._latest_attempt:
             self._try_measurement(self.num_timesteps)
-        self.evaluation.close()
+        self._close()
         if self.callback is not None:
             self.callback.on_training_end()
 
     def _try_measurement(self, timesteps: int) -> None:
         self._latest_attempt = timesteps
         try:
-            with self.evaluation.frozen():
-                result = self._measure(timesteps)
+            result = self._measure(timesteps)
+            if result is None:
+                return
             self._log(result)
         except Exception as error:
             self.failures.append((timesteps, repr(error)))

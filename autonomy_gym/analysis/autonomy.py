@@ -8,6 +8,7 @@ import numpy as np
 from autonomy_gym._utils.types import Array
 from autonomy_gym.analysis import behavior
 from autonomy_gym.estimation import Discretizer, EstimationWarning, Estimator, Trajectories
+from autonomy_gym.estimation.estimator import with_warning
 from autonomy_gym.information.measures import Measures
 from autonomy_gym.rollouts.agent_state import AgentState, memory_reader
 from autonomy_gym.rollouts.budget import DEFAULT_STEPS, Budget
@@ -162,7 +163,4 @@ def measure(
     trajectories = record_trajectories(
         model, env, n_steps, n_episodes, deterministic, env_state, agent_state, seed
     )
-    measures = estimator(trajectories)
-    if measures.diagnostics.advice:
-        warnings.warn(measures.diagnostics.advice, EstimationWarning, stacklevel=2)
-    return measures
+    return with_warning(estimator(trajectories))

@@ -51,6 +51,11 @@ class Estimator:
             check_choice(name, getattr(self, name), (False, True))
         check_choice("pid", self.pid, METHODS)
 
+    @property
+    def method(self) -> str:
+        """Names the quantity estimated. Values whose methods differ must not be pooled."""
+        return repr(self.discretizer or Clusters())
+
     def __call__(self, trajectories: Trajectories) -> Measures:
         samples = Samples.of(trajectories, self.history, self.burn_in, self.condition_on_time)
         discretizer = self.discretizer or Clusters()
@@ -69,6 +74,7 @@ class Estimator:
             history=self.history,
             agent_state=trajectories.agent_state,
             env_state=trajectories.env_state,
+            source=trajectories.source,
         )
 
 
@@ -105,9 +111,15 @@ def estimate(
             then exactly 0, and `env_states` may be None.
     """
     estimator = Estimator(discretizer, history, pid, burn_in, condition_on_time, intervals, seed)
-    measures = estimator(Trajectories.from_episodes(memory, env_states, reactive=reactive))
+    return with_warning(
+        estimator(Trajectories.from_episodes(memory, env_states, reactive=reactive))
+    )
+
+
+def with_warning(measures: Measures) -> Measures:
+    """Pass a result through, and warn of its flags at the line that called our caller."""
     if measures.diagnostics.advice:
-        warnings.warn(measures.diagnostics.advice, EstimationWarning, stacklevel=2)
+        warnings.warn(measures.diagnostics.advice, EstimationWarning, stacklevel=3)
     return measures
 
 

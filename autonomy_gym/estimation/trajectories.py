@@ -14,7 +14,8 @@ from autonomy_gym._utils.types import Array, Bools, Floats, Ints
 from autonomy_gym.estimation.states import tabulate_states, to_numpy
 
 VERSION_KEY = "autonomy_gym_trajectories_version"
-FORMAT_VERSION = 1
+# Version 1 lacks `source`.
+FORMAT_VERSION = 2
 
 ALIGNMENT = (
     "An episode of T steps has T+1 memories, from before the first observation to after the last, "
@@ -39,6 +40,8 @@ class Trajectories:
     env_state: str = "given"
     reactive: bool = False
     """Whether S' is a function of E by construction."""
+    source: str = "given"
+    """Where the steps come from: "rollouts" of a frozen agent, its "training", or "given"."""
 
     def __post_init__(self) -> None:
         n_steps = self.lengths.sum()
@@ -65,6 +68,7 @@ class Trajectories:
         agent_state: str = "given",
         env_state: str = "given",
         reactive: bool = False,
+        source: str = "given",
     ) -> Self:
         """Check and gather episodes. Those without a step are skipped.
 
@@ -75,6 +79,7 @@ class Trajectories:
             agent_state: What the memory is, for the result to name.
             env_state: What the states are, likewise.
             reactive: Whether each memory is by construction a function of the state just read.
+            source: Where the steps come from, for the result to name.
         """
         memories = _sequence("memory", memory)
         if env_states is not None:
@@ -99,6 +104,7 @@ class Trajectories:
             agent_state=agent_state,
             env_state=env_state,
             reactive=reactive,
+            source=source,
         )
 
     def save(self, path: str | Path) -> None:
@@ -127,9 +133,9 @@ class Trajectories:
                 "pass them to ag.estimate, or save them with Trajectories.from_episodes(...).save."
             )
         version = arrays.pop(VERSION_KEY).tolist()
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
-                f"{path} has format version {version}, and this autonomy-gym reads version "
+                f"{path} has format version {version}, and this autonomy-gym reads up to "
                 f"{FORMAT_VERSION}. Upgrade autonomy-gym to read a newer file."
             )
         try:

@@ -57,6 +57,7 @@ class Measures:
     agent_state: str = "given"
     env_state: str = "given"
     intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
+    source: str = "given"
 
     @classmethod
     def from_atoms(
@@ -114,6 +115,8 @@ class Measures:
 
         facts = self.diagnostics
         lines.append(f"S: {self.agent_state}. E: {self.env_state}. PID: {self.pid}.")
+        if self.source != "given":
+            lines.append(f"Source: {self.source}.")
         if facts.n_samples:
             lines.append(
                 f"Samples: {facts.n_samples:,}. "

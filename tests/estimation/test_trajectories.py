@@ -184,7 +184,7 @@ def test_a_file_keeps_the_choices_of_s_and_e(xor, tmp_path):
         (lambda path, _: path.write_text("a,b\n1,2\n"), "not an .npz file"),
         (lambda path, _: np.savez(path, weights=np.ones(3)), "no rollouts saved by autonomy-gym"),
         (lambda path, a: np.savez(path, **a | {"memory": np.array([{}])}), "plain arrays"),
-        (lambda path, a: np.savez(path, **a | {VERSION_KEY: 2}), "version 2.*Upgrade"),
+        (lambda path, a: np.savez(path, **a | {VERSION_KEY: 3}), "version 3.*Upgrade"),
         (lambda path, a: np.savez(path, **a | {"lengths": [5]}), "damaged"),
         (lambda path, _: np.savez(path, **{VERSION_KEY: 1}), "damaged"),
     ],

@@ -1,0 +1,21 @@
+from . import agents as agents
+from . import callbacks as callbacks
+from . import envs as envs
+from . import estimation as estimation
+from . import exact as exact
+from . import experiments as experiments
+from . import information as information
+from . import wrappers as wrappers
+from .analysis.autonomy import measure as measure
+from .analysis.autonomy import record_trajectories as record_trajectories
+from .analysis.reliance.summary import memory_reliance as memory_reliance
+from .estimation import Bins as Bins
+from .estimation import Clusters as Clusters
+from .estimation import Estimator as Estimator
+from .estimation import Trajectories as Trajectories
+from .estimation import estimate as estimate
+from .estimation import resolution_curve as resolution_curve
+from .information.measures import Measures as Measures
+from .information.pid.decomposition import decompose as decompose
+
+__version__: str

@@ -1,0 +1,1 @@
+from .recurrent_dqn import RecurrentDQN as RecurrentDQN

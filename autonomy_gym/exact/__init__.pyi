@@ -1,0 +1,17 @@
+from .closed_loop.controllers import Controller as Controller
+from .closed_loop.controllers import clock as clock
+from .closed_loop.controllers import cue_keeper as cue_keeper
+from .closed_loop.controllers import parity as parity
+from .closed_loop.controllers import pattern_follower as pattern_follower
+from .closed_loop.controllers import reactive as reactive
+from .closed_loop.triples import measures as measures
+from .grid import grid_study as grid_study
+from .markov.chains import long_run_distribution as long_run_distribution
+from .markov.merging import chain_measures as chain_measures
+from .markov.merging import merge_states as merge_states
+from .models import NoModelError as NoModelError
+from .models import tabular_model as tabular_model
+from .open_loop.empowerment import causal_path_entropy as causal_path_entropy
+from .open_loop.empowerment import empowerment as empowerment
+from .open_loop.empowerment import noise_entropy as noise_entropy
+from .planning import policy_iteration as policy_iteration
