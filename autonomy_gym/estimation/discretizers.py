@@ -5,7 +5,7 @@ from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
-from autonomy_gym._utils.checks import check_integer
+from autonomy_gym._utils.checks import check_integer, check_number
 from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.estimation.clustering import cluster
 from autonomy_gym.estimation.labels import label_rows, singleton_share
@@ -87,9 +87,11 @@ class Clusters:
     """
 
     n_clusters: int | None = None
+    blur: float = 0.1
     corrects_bias: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "blur", check_number("blur", self.blur, minimum=0))
         if self.n_clusters is not None:
             n_clusters = check_integer("n_clusters", self.n_clusters, maximum=MAX_CLUSTERS)
             object.__setattr__(self, "n_clusters", n_clusters)

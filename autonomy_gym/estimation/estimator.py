@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,12 @@ class Estimator:
     @property
     def method(self) -> str:
         """Names the quantity estimated. Values whose methods differ must not be pooled."""
-        return repr(self.discretizer or Clusters())
+        discretizer = self.discretizer or Clusters()
+        settings = asdict(discretizer) if is_dataclass(discretizer) else {}
+        given = (f"{name}={value}" for name, value in settings.items() if value is not None)
+        text = f"{type(discretizer).__name__}({' '.join(given)})"
+        # It goes into one cell of a CSV file.
+        return " ".join(text.replace(",", " ").split())
 
     def __call__(self, trajectories: Trajectories) -> Measures:
         samples = Samples.of(trajectories, self.history, self.burn_in, self.condition_on_time)
