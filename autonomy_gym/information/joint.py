@@ -1,12 +1,16 @@
 """A joint table of one target and two sources, stored as its support."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from autonomy_gym._utils.jit import kernel
 from autonomy_gym._utils.types import Floats, Ints
+
+if TYPE_CHECKING:
+    from scipy.sparse import coo_array
 
 FORMS = "a 3-D array, a 3-D scipy.sparse.coo_array or a dict keyed by (target, source_1, source_2)"
 # Heavier masses are scaled down, so that their sum cannot overflow.
@@ -22,7 +26,13 @@ class JointTable(NamedTuple):
     masses: Floats
 
     @classmethod
-    def from_columns(cls, target: Any, source_1: Any, source_2: Any, weights: Any = None) -> Self:
+    def from_columns(
+        cls,
+        target: ArrayLike,
+        source_1: ArrayLike,
+        source_2: ArrayLike,
+        weights: ArrayLike | None = None,
+    ) -> Self:
         """Tabulate samples, with a weight of 1 each by default. Repeated triples are summed."""
         t, x, y = np.asarray(target), np.asarray(source_1), np.asarray(source_2)
         masses = np.ones(t.shape) if weights is None else _as_masses(weights)
@@ -49,13 +59,16 @@ class JointTable(NamedTuple):
         return cls(t, x, y, masses)
 
 
-def as_table(joint: Any) -> JointTable:
+JointLike: TypeAlias = "ArrayLike | coo_array | Mapping[Any, float] | JointTable"
+
+
+def as_table(joint: JointLike) -> JointTable:
     """Read `joint[target, source_1, source_2]` in any of its public forms."""
     if isinstance(joint, JointTable):
         return joint
     if hasattr(joint, "tocoo"):
-        _check_three_axes(joint.shape)
         entries = joint.tocoo()
+        _check_three_axes(entries.shape)
         t, x, y = entries.coords
         return JointTable.from_columns(t, x, y, entries.data)
     if isinstance(joint, Mapping):

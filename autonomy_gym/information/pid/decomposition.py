@@ -7,10 +7,9 @@ The four atoms satisfy three identities, so a method has to supply only one numb
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from autonomy_gym._utils.checks import check_choice
-from autonomy_gym.information.joint import JointTable, as_table
+from autonomy_gym.information.joint import JointLike, JointTable, as_table
 from autonomy_gym.information.pid.broja.solver import ALLOWANCE, entropy_bounds
 from autonomy_gym.information.pid.shared_exclusions import shared_information
 from autonomy_gym.information.shannon import shannon_terms
@@ -18,7 +17,15 @@ from autonomy_gym.information.shannon import shannon_terms
 
 @dataclass(frozen=True)
 class Decomposition:
-    """The four atoms of I(T; S1, S2) in bits. Each is within `gap` of its true value."""
+    """The four atoms of I(T; S1, S2), in bits.
+
+    Attributes:
+        shared: What either source alone tells about the target.
+        unique_1: What only the first source tells.
+        unique_2: What only the second source tells.
+        synergy: What the sources tell only together.
+        gap: A certified bound on the error of each atom. It is 0 for SxPID, which needs no solver.
+    """
 
     shared: float
     unique_1: float
@@ -59,14 +66,27 @@ def _sx(table: JointTable) -> Decomposition:
 METHODS: dict[str, Callable[[JointTable], Decomposition]] = {"broja": _broja, "sx": _sx}
 
 
-def decompose(joint: Any, method: str = "broja") -> Decomposition:
-    """Split I(T; S1, S2) into shared, unique and synergistic information, in bits.
+def decompose(joint: JointLike, method: str = "broja") -> Decomposition:
+    """Split I(T; S1, S2) into shared, unique and synergistic information.
 
-    :param joint: Probabilities or counts, indexed `[target, source_1, source_2]`: a dense array,
-        a 3-D `scipy.sparse.coo_array`, or a dict keyed by triples of any hashable labels.
-    :param method: `"broja"`, whose atoms are never negative and are certified to 1e-8 bit, or
-        `"sx"` (SxPID), a closed formula whose atoms can be negative.
-    :raises ValueError: If `joint` is not such a table, or is past BROJA's size limit.
-    :raises RuntimeError: If no solver can certify BROJA's optimum.
+    Args:
+        joint: Probabilities or counts, indexed `[target, source_1, source_2]`: a dense array,
+            a 3-D `scipy.sparse.coo_array`, or a dict keyed by triples of any hashable labels.
+        method: `"broja"`, whose atoms are never negative and are certified to 1e-8 bit, or
+            `"sx"` (SxPID), a closed formula whose atoms can be negative.
+
+    Returns:
+        The four atoms in bits, and a bound on their error.
+
+    Raises:
+        ValueError: If `joint` is not such a table or is past BROJA's size limit, or if `method`
+            is unknown.
+        RuntimeError: If no solver can certify BROJA's optimum.
+
+    Example:
+        >>> import autonomy_gym as ag
+        >>> xor = {(a ^ b, a, b): 1 for a in (0, 1) for b in (0, 1)}
+        >>> round(ag.decompose(xor).synergy, 6)
+        1.0
     """
     return METHODS[check_choice("method", method, METHODS)](as_table(joint))
