@@ -1,44 +1,54 @@
-"""The one way in which this package compiles its inner loops.
+"""The one way in which this package compiles its inner loops: `numba.njit(cache=True)`.
 
 Numba keeps compiled code beside the source or, where that folder is read-only, in the user's cache
 folder; `NUMBA_CACHE_DIR` names another place. On top of that:
 
-- A kernel holds copies of the kernels and constants that it uses, which may come from other files.
-  So an entry is valid only while all of those files are unchanged.
+- Compiled code holds copies of the kernels and constants that it uses, but Numba watches only the
+  file that defines it. So each cache file is named after a digest of all the sources involved.
 - Processes that start together take turns: one compiles, and the others load its result.
 - A cache that cannot be read or written costs a compilation, and nothing else.
 """
 
 import gc
 import hashlib
-import inspect
-import pickle
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
-from functools import cache
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, NullCache
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
+from numba.core import event
+
+from autonomy_gym._utils.sources import source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # After this long the holder of the lock is taken to be stuck, and the waiting process goes on.
 LOCK_TIMEOUT_SECONDS = 60
-DAMAGED_CACHE = (EOFError, pickle.UnpicklingError)
+
+_locked_folders: ContextVar[tuple[Path, ...]] = ContextVar("locked_folders", default=())
 
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compile `function` with Numba on its first call, and cache the result on disk."""
     if numba.config.DISABLE_JIT:
         return function
-    defaults = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    return cast(Function, _Kernel(function, locals={}, targetoptions=defaults | options))
+    sources = f"{source_digest(function.__module__)} {numba.__version__}"
+    # Numba names its cache files after the qualified name.
+    function.__qualname__ += f".{hashlib.sha256(sources.encode()).hexdigest()[:12]}"
+    njit = partial(numba.njit, function, error_model="numpy", no_cfunc_wrapper=True, **options)
+    try:
+        dispatcher = njit(cache=True)
+    except RuntimeError:  # Numba found no folder that it can write to.
+        dispatcher = njit()
+        dispatcher.compile = partial(_compile_uncached, dispatcher.compile)
+    else:
+        folder = Path(dispatcher.stats.cache_path)
+        dispatcher.compile = partial(_load_or_compile, dispatcher.compile, function, folder)
+    return cast(Function, dispatcher)
 
 
 def subroutine(function: Function, **options: Any) -> Function:
@@ -54,110 +64,72 @@ def inner(function: Function) -> Function:
     return subroutine(function, no_cpython_wrapper=True)
 
 
-class _Kernel(CPUDispatcher):  # type: ignore[misc]
-    _cache: Any
-    _is_compiling = False
-
-    def compile(self, sig: Any) -> Any:
-        with global_compiler_lock, ExitStack() as stack:
-            if isinstance(self._cache, NullCache):
-                self._cache = _open_cache(self.py_func)
-            if not _Kernel._is_compiling:
-                stack.callback(setattr, _Kernel, "_is_compiling", False)
-                _Kernel._is_compiling = True
-                if gc.isenabled():
-                    # Compiling makes millions of objects, and each collection scans torch's too.
-                    stack.callback(gc.enable)
-                    gc.disable()
-                _take_turn(stack, self._cache.cache_path)
-            return super().compile(sig)
+def _compile_uncached(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    with _compiling("To keep the result for later runs, set NUMBA_CACHE_DIR to a writable folder."):
+        return compile_for(signature)
 
 
-def _take_turn(stack: ExitStack, folder: str | None) -> None:
+def _load_or_compile(
+    compile_for: Callable[[Any], Any], function: Any, folder: Path, signature: Any
+) -> Any:
+    with _compiling("This happens once for each installation."), _lock(folder):
+        _delete_cache_files(folder, function, keep_current=True)
+        # Loading may fail, and then saving. Code that could not be saved is there at the next try.
+        for _ in range(2):
+            try:
+                return compile_for(signature)
+            except numba.NumbaError:
+                raise
+            except Exception:  # Unpickling a damaged file can raise anything.
+                _delete_cache_files(folder, function, keep_current=False)
+        return compile_for(signature)
+
+
+def _delete_cache_files(folder: Path, function: Any, *, keep_current: bool) -> None:
+    module = Path(function.__code__.co_filename).stem
+    with suppress(OSError):
+        for file in folder.glob(f"{module}.{function.__name__}[.-]*.nb[ic]"):
+            if not (keep_current and function.__qualname__ in file.name):
+                file.unlink()
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    """Keep other processes out of a cache folder. A kernel's callees compile inside its lock."""
     from filelock import FileLock
 
-    if folder is not None:
-        # Some network file systems have no locks. Each process then compiles for itself.
-        with suppress(OSError, NotImplementedError):
-            stack.enter_context(FileLock(Path(folder) / "kernels.lock", LOCK_TIMEOUT_SECONDS))
+    with ExitStack() as stack:
+        if folder not in (locked := _locked_folders.get()):
+            stack.callback(_locked_folders.reset, _locked_folders.set((*locked, folder)))
+            # Some network file systems have no locks. Each process then compiles for itself.
+            with suppress(OSError, NotImplementedError):
+                stack.enter_context(FileLock(folder / "kernels.lock", LOCK_TIMEOUT_SECONDS))
+        yield
 
 
-def _open_cache(function: Any) -> Any:
-    try:
-        return _DiskCache(function)
-    except RuntimeError:  # Numba found no folder that it can write to.
-        return _NoCache()
+@contextmanager
+def _compiling(advice: str) -> Iterator[None]:
+    """Say so if Numba starts to compile, and pause the garbage collector."""
+    with ExitStack() as stack:
+        stack.enter_context(event.install_listener("numba:compile", _Notice(advice)))
+        if gc.isenabled():
+            # Compiling makes millions of objects, and each collection scans torch's too.
+            stack.callback(gc.enable)
+            gc.disable()
+        yield
 
 
-class _DiskCache(FunctionCache):  # type: ignore[misc]
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self._cache_file._source_stamp = _fingerprint(function)
+class _Notice(event.Listener):  # type: ignore[misc]
+    def __init__(self, advice: str) -> None:
+        self.advice = advice
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        compiled = None
-        with suppress(OSError):
-            try:
-                compiled = super().load_overload(sig, target_context)
-            except DAMAGED_CACHE:
-                self.flush()
-        if compiled is None:
-            _announce("This happens once for each installation.")
-        return compiled
+    def on_start(self, event: Any) -> None:
+        _print_once(f"autonomy-gym is compiling its fast routines. {self.advice}")
 
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except OSError:
-            # Numba writes its index first, which may now point to an older version's code.
-            with suppress(OSError):
-                self.flush()
-
-
-class _NoCache(NullCache):  # type: ignore[misc]
-    def load_overload(self, sig: Any, target_context: Any) -> None:
-        _announce("To keep the result for later runs, set NUMBA_CACHE_DIR to a writable folder.")
+    def on_end(self, event: Any) -> None:
+        pass
 
 
 @cache
-def _announce(advice: str) -> None:
-    print(f"autonomy-gym is compiling its fast routines. {advice}", file=sys.stderr, flush=True)
-
-
-def _fingerprint(function: Any) -> tuple[bytes, ...]:
-    """Hashes of the files that a kernel is built from, and of the constants that it imports."""
-    files, constants, pending, seen = {__file__}, [], [function], {function}
-    while pending:
-        caller = pending.pop()
-        files |= {caller.__code__.co_filename, *_record_files(caller)}
-        for value in _globals_used(caller):
-            callee = getattr(value, "py_func", None)
-            if callee is not None and callee not in seen:
-                seen.add(callee)
-                pending.append(callee)
-            elif isinstance(value, int | float | str):
-                constants.append(value)
-    return repr(constants).encode(), *(_file_hash(file) for file in sorted(files))
-
-
-def _globals_used(function: Any) -> Iterator[Any]:
-    """The globals that a function names, and the attributes that it names of our modules."""
-    names, package = function.__code__.co_names, function.__module__.partition(".")[0]
-    for name in names:
-        value = function.__globals__.get(name)
-        if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == package:
-            yield from (vars(value).get(attribute) for attribute in names)
-        else:
-            yield value
-
-
-def _record_files(function: Any) -> Iterator[str]:
-    """The files that define the named tuples in a function's module, and so their fields' order."""
-    for value in function.__globals__.values():
-        if isinstance(value, type) and hasattr(value, "_fields"):
-            yield inspect.getfile(value)
-
-
-@cache
-def _file_hash(file: str) -> bytes:
-    return hashlib.sha256(Path(file).read_bytes()).digest()
+def _print_once(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

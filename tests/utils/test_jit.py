@@ -1,4 +1,4 @@
-"""Compilation, tried in fresh processes on a small package of two files."""
+"""Compilation, tried in fresh processes on a small package."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ import pytest
 CALLER = """
 from autonomy_gym._utils.jit import kernel
 from toy import callee
-from toy.callee import OFFSET
+from toy.constants import OFFSET
 
 @kernel
 def outer(x):
@@ -17,12 +17,11 @@ def outer(x):
 """
 CALLEE = """
 from autonomy_gym._utils.jit import inner
-
-OFFSET = 0
+from .constants import FACTOR
 
 @inner
 def double(x):
-    return 2 * x
+    return FACTOR * x
 """
 SCRIPT = "import gc; from toy.caller import outer; print(outer(5)); assert gc.isenabled()"
 NOTICE = "is compiling"
@@ -35,13 +34,14 @@ class Installation:
         (self.package / "__init__.py").touch()
         (self.package / "caller.py").write_text(CALLER)
         (self.package / "callee.py").write_text(CALLEE)
+        (self.package / "constants.py").write_text("FACTOR, OFFSET = 2, 0")
 
-    def start(self):
+    def start(self, before="pass"):
         env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
         env |= {"HOME": str(self.home), "XDG_CACHE_HOME": str(self.home / "cache")}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(
-            [sys.executable, "-B", "-c", SCRIPT], cwd=self.root, env=env, **pipes
+            [sys.executable, "-B", "-c", f"{before}; {SCRIPT}"], cwd=self.root, env=env, **pipes
         )
 
     def run(self, process=None):
@@ -50,6 +50,9 @@ class Installation:
         out, self.stderr = process.communicate(timeout=200)
         assert process.returncode == 0, self.stderr
         return int(out), self.stderr.count(NOTICE)
+
+    def cache_files(self, suffix="nb?"):
+        return list(self.package.glob(f"__pycache__/*.{suffix}"))
 
     def make_read_only(self):
         # A file in the folder's place stops root as well, which permissions do not.
@@ -68,8 +71,12 @@ def test_workers_that_start_together_compile_once(toy):
 
 def test_a_change_in_another_file_is_noticed(toy):
     assert toy.run() == (10, 1)
-    (toy.package / "callee.py").write_text(CALLEE.replace("2 * x", "3 * x"))
-    assert toy.run() == (15, 1)
+    n_files = len(toy.cache_files())
+    (toy.package / "callee.py").write_text(CALLEE.replace("FACTOR * x", "FACTOR + x"))
+    assert toy.run() == (7, 1)
+    (toy.package / "constants.py").write_text("FACTOR, OFFSET = 3, 100")
+    assert toy.run() == (108, 1)
+    assert len(toy.cache_files()) == n_files, "the older versions' files stay behind"
 
 
 def test_a_read_only_package_is_cached_in_the_users_folder(toy):
@@ -84,10 +91,21 @@ def test_it_runs_with_nowhere_to_write(toy):
     assert "NUMBA_CACHE_DIR" in toy.stderr
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_it_runs_on_a_full_disk(toy):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    assert toy.run(toy.start(before=limit)) == (10, 1)
+    assert not toy.cache_files()
+
+
 def test_a_damaged_cache_is_rebuilt(toy):
     toy.run()
-    files = list(toy.package.glob("__pycache__/*.nb?"))
-    assert files
-    for file in files:
-        file.write_bytes(file.read_bytes()[:20])
-    assert [toy.run(), toy.run()] == [(10, 1), (10, 0)]
+    for suffix, damage in [
+        ("nbi", lambda data: data[:20]),
+        ("nbc", lambda data: b"Inot a pickle\n"),
+    ]:
+        assert toy.cache_files(suffix)
+        for file in toy.cache_files(suffix):
+            file.write_bytes(damage(file.read_bytes()))
+        assert toy.run() == (10, 1)
+    assert toy.run() == (10, 0)
