@@ -144,7 +144,8 @@ class RecurrentDQN(DQN):
             rng=self._rng,
             env=self._vec_normalize_env,
         )
-        loss = sum(self._update(batches)) / gradient_steps
+        losses = policy.compiled_route.update(policy, batches, self.double_q, self.max_grad_norm)
+        loss = sum(losses or self._update_in_torch(batches)) / gradient_steps
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         self.logger.record("train/loss", loss)
@@ -239,14 +240,9 @@ class RecurrentDQN(DQN):
         n_actions = int(self.action_space.n)  # type: ignore[attr-defined]
         return np.where(coins < rate, (choices * n_actions).astype(np.int64), actions)
 
-    def _update(self, batches: Iterator[Sequences]) -> Iterator[float]:
+    def _update_in_torch(self, batches: Iterator[Sequences]) -> Iterator[float]:
         """Take a step on each batch, and yield its loss."""
         policy, optimizer = self.policy, self.policy.optimizer
-        online, target = policy.compiled_net, policy.compiled_target
-        if policy.can_use_kernels() and target.is_ready() and online.can_take_steps_of(optimizer):
-            for batch in batches:
-                yield online.update(target, batch, optimizer, self.double_q, self.max_grad_norm)
-            return
         policy.set_training_mode(True)
         for batch in batches:
             loss = sequence_loss(policy.q_net, policy.q_net_target, batch, self.double_q)

@@ -12,7 +12,7 @@ from stable_baselines3.dqn.policies import DQNPolicy
 
 from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym._utils.types import Array, Floats, Ints
-from autonomy_gym.agents.recurrent_dqn.compiled import CompiledNetwork
+from autonomy_gym.agents.recurrent_dqn.compiled.route import CompiledRoute
 from autonomy_gym.agents.recurrent_dqn.network import Memory, RecurrentQNetwork
 
 
@@ -54,8 +54,7 @@ class MlpLstmPolicy(DQNPolicy):
         if net_arch is None:
             net_arch = [] if kwargs.get("features_extractor_class") is NatureCNN else [64]
         super().__init__(observation_space, action_space, lr_schedule, net_arch, **kwargs)
-        self.compiled_net = CompiledNetwork(self.q_net)
-        self.compiled_target = CompiledNetwork(self.q_net_target)
+        self.compiled_route = CompiledRoute.for_new(self)
 
     def make_q_net(self) -> RecurrentQNetwork:  # type: ignore[override]
         return RecurrentQNetwork(
@@ -75,19 +74,10 @@ class MlpLstmPolicy(DQNPolicy):
         values, memory = self.q_net(obs, memory)
         return values.argmax(dim=1), memory
 
-    def can_use_kernels(self) -> bool:
-        """Whether the compiled kernels would do exactly what `forward` does."""
-        return (
-            self.compiled
-            and type(self).forward is MlpLstmPolicy.forward
-            and self.compiled_net.network is self.q_net
-            and self.compiled_net.is_ready()
-        )
-
     def read(self, observations: Any, memory: Floats) -> tuple[Ints, Floats]:
         """`forward` on a batch of arrays, with h and c stacked as (2, layers, batch, hidden)."""
-        if self.can_use_kernels():
-            return self.compiled_net.read(observations, memory)
+        if result := self.compiled_route.read(self, observations, memory):
+            return result
         device = self.device
         h, c = th.as_tensor(memory, device=device).contiguous()
         with th.no_grad():

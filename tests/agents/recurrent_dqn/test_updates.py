@@ -1,6 +1,9 @@
 """The loss against its definition, and the compiled kernels against torch."""
 
 import copy
+import functools
+from collections import OrderedDict
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -8,10 +11,14 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
+from torch import nn
 from torch.nn.functional import smooth_l1_loss
+from torch.nn.utils import parametrizations, prune
+from torch.optim import optimizer as optimizers
 
 from autonomy_gym.agents import RecurrentDQN
-from autonomy_gym.agents.recurrent_dqn import arithmetic
+from autonomy_gym.agents.recurrent_dqn import MlpLstmPolicy
+from autonomy_gym.agents.recurrent_dqn.compiled import arithmetic
 from autonomy_gym.agents.recurrent_dqn.losses import sequence_loss
 
 
@@ -141,23 +148,178 @@ def test_either_route_continues_where_the_other_stopped():
         assert_trains_like_torch(mixed, slow, steps=2)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda model: model.policy.load_from_vector(model.policy.parameters_to_vector() / 2),
-        lambda model: model.set_parameters(copy.deepcopy(model.get_parameters())),
-        lambda model: model.q_net.head.bias.requires_grad_(False),
-        lambda model: model.q_net.encoder.__setitem__(1, torch.nn.Tanh()),
-        lambda model: model.q_net.head.register_forward_hook(lambda _, __, out: 2 * out),
-        lambda model: model.policy.optimizer.param_groups[0].update(weight_decay=0.1),
-        lambda model: setattr(model, "policy", copy.deepcopy(model.policy)),
-    ],
-)
-def test_the_kernels_notice_changes_to_the_network(change):
+def doubled(function):
+    return functools.wraps(function)(lambda *args: 2 * function(*args))
+
+
+def clamp(optimizer, *_):
+    for parameter in optimizer.param_groups[0]["params"]:
+        parameter.data.clamp_(-0.5, 0.5)
+
+
+def new_optimizer(policy, kind=torch.optim.Adam, parameters=None):
+    policy.optimizer = kind(parameters or policy.q_net.parameters(), lr=1e-3)
+
+
+def head_state(policy):
+    return policy.optimizer.state[policy.q_net.head.bias]
+
+
+class DoubledLinear(nn.Linear):
+    forward = doubled(nn.Linear.forward)
+
+
+class ForgetfulPolicy(MlpLstmPolicy):
+    def forward(self, obs, memory):
+        return super().forward(obs, (0 * memory[0], memory[1]))
+
+
+class SignAdam(torch.optim.Adam):
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.grad.sign_()
+        super().step()
+
+
+# After these the kernels still apply.
+HARMLESS_CHANGES = {
+    "new values": lambda p: p.load_from_vector(p.parameters_to_vector() / 2),
+    "new optimizer": new_optimizer,
+    "new head": lambda p: (setattr(p.q_net, "head", nn.Linear(9, 2)), new_optimizer(p)),
+    "new target": lambda p: setattr(p, "q_net_target", copy.deepcopy(p.q_net)),
+    "betas": lambda p: p.optimizer.param_groups[0].update(betas=(0.5, 0.6), eps=1e-2),
+    "state cleared": lambda p: p.optimizer.state.clear(),
+    "state reloaded": lambda p: p.optimizer.load_state_dict(
+        copy.deepcopy(p.optimizer.state_dict())
+    ),
+    "moment replaced": lambda p: head_state(p).update(exp_avg=torch.ones(2)),
+    "moment's data replaced": lambda p: setattr(head_state(p)["exp_avg"], "data", torch.ones(2)),
+    "moment zeroed": lambda p: head_state(p)["exp_avg"].zero_(),
+    "hook removed": lambda p: p.q_net.head.register_forward_hook(lambda *_: None).remove(),
+}
+OTHER_CHANGES = {
+    "gradient hook": lambda p: p.q_net.head.weight.register_hook(lambda g: 0 * g),
+    "late gradient hook": lambda p: p.q_net.head.bias.register_post_accumulate_grad_hook(
+        lambda bias: setattr(bias, "grad", -bias.grad)
+    ),
+    "forward hook": lambda p: p.q_net.encoder.register_forward_hook(lambda _, __, out: 2 * out),
+    "hook in a new table": lambda p: (
+        setattr(p.q_net.head, "_forward_hooks", OrderedDict()),
+        p.predict(0),
+        p.q_net.head.register_forward_hook(lambda _, __, out: 2 * out),
+    ),
+    "target's hook": lambda p: p.q_net_target.head.register_forward_hook(lambda _, __, out: -out),
+    "backward hook": lambda p: p.q_net.head.register_full_backward_pre_hook(
+        lambda _, g: (2 * g[0],)
+    ),
+    "policy's hook": lambda p: p.register_forward_pre_hook(lambda _, args: (0 * args[0], args[1])),
+    "optimizer hook": lambda p: p.optimizer.register_step_post_hook(clamp),
+    "one state dropped": lambda p: p.optimizer.state.pop(p.q_net.head.bias),
+    "one count zeroed": lambda p: head_state(p)["step"].zero_(),
+    "weight decay": lambda p: p.optimizer.param_groups[0].update(weight_decay=0.1),
+    "two groups": lambda p: new_optimizer(
+        p,
+        parameters=[
+            {"params": p.q_net.lstm.parameters(), "eps": 1},
+            {"params": p.q_net.head.parameters()},
+        ],
+    ),
+    "optimizer subclass": lambda p: new_optimizer(p, SignAdam),
+    "patched step": lambda p: setattr(p.optimizer, "step", lambda: None),
+    "frozen": lambda p: p.q_net.head.bias.requires_grad_(False),
+    "parameter replaced": lambda p: setattr(p.q_net.head, "bias", nn.Parameter(torch.ones(2))),
+    "activation": lambda p: p.q_net.encoder.__setitem__(1, nn.Tanh()),
+    "layer added": lambda p: p.q_net.encoder.append(nn.Tanh()),
+    "layer shared with target": lambda p: setattr(p.q_net_target, "head", p.q_net.head),
+    "memory shared with target": lambda p: setattr(
+        p.q_net_target.head.bias, "data", p.q_net.head.bias.data
+    ),
+    "shared between processes": lambda p: p.share_memory(),
+    "parametrization": lambda p: parametrizations.weight_norm(p.q_net.encoder[0]),
+    "pruned": lambda p: prune.l1_unstructured(p.q_net.head, "weight", 0.5),
+    "patched layer": lambda p: setattr(p.q_net.head, "forward", doubled(p.q_net.head.forward)),
+    "patched network": lambda p: setattr(p.q_net, "encode", doubled(p.q_net.encode)),
+    "layer subclass": lambda p: setattr(p.q_net.encoder[0], "__class__", DoubledLinear),
+    "policy subclass": lambda p: setattr(p, "__class__", ForgetfulPolicy),
+    "torch.compile": lambda p: p.q_net.head.compile(backend="eager"),
+}
+GLOBAL_CHANGES = {
+    "module hook": lambda: nn.modules.module.register_module_forward_hook(
+        lambda module, _, out: 2 * out if isinstance(module, nn.ReLU) else out
+    ),
+    "optimizer hook": lambda: optimizers.register_optimizer_step_post_hook(clamp),
+    "patched class": lambda: mock.patch.object(nn.ReLU, "forward", doubled(nn.ReLU.forward)),
+    "patched optimizer class": lambda: mock.patch.object(torch.optim.Adam, "step"),
+}
+
+
+def trained_pair():
     fast, slow = agent(), agent(compiled=False)
     assert_trains_like_torch(fast, slow, steps=1)
-    change(fast)
-    change(slow)
+    assert_acts_like_torch(fast, slow)
+    return fast, slow
+
+
+def assert_acts_like_torch(fast, slow):
+    state = fast.initial_state(3)
+    memories = [model.predict(np.arange(3), state)[1] for model in (fast, slow)]
+    np.testing.assert_allclose(*memories, atol=1e-3)
+
+
+def used_kernels(model):
+    return all(parameter.grad is None for parameter in model.policy.parameters())
+
+
+@pytest.mark.parametrize("name", HARMLESS_CHANGES | OTHER_CHANGES)
+def test_a_changed_policy_acts_and_trains_as_in_torch(name):
+    fast, slow = trained_pair()
+    for model in (fast, slow):
+        torch.manual_seed(0)
+        (HARMLESS_CHANGES | OTHER_CHANGES)[name](model.policy)
+    assert_acts_like_torch(fast, slow)
+    assert_trains_like_torch(fast, slow)
+    assert used_kernels(fast) == (name in HARMLESS_CHANGES)
+
+
+@pytest.mark.parametrize("name", GLOBAL_CHANGES)
+def test_a_change_to_torch_is_followed_while_it_lasts(name):
+    fast, slow = trained_pair()
+    with GLOBAL_CHANGES[name]():
+        assert_acts_like_torch(fast, slow)
+        assert_trains_like_torch(fast, slow)
+    fast.policy.zero_grad()
+    assert_trains_like_torch(fast, slow)
+    assert used_kernels(fast)
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [copy.deepcopy, lambda policy: torch.compile(policy, backend="eager")],
+    ids=["deepcopy", "torch.compile"],
+)
+def test_a_replaced_policy_trains_as_in_torch(replace):
+    fast, slow = trained_pair()
+    fast.policy, slow.policy = replace(fast.policy), replace(slow.policy)
+    assert_acts_like_torch(fast, slow)
+    assert_trains_like_torch(fast, slow)
+
+
+def test_a_view_of_a_parameter_follows_training():
+    model = RecurrentDQN("MlpLstmPolicy", pattern(), learning_starts=10, device="cpu")
+    views = model.policy.state_dict()
+    model.learn(20)
+    model.q_net.register_forward_hook(lambda *_: None).remove()
+    model.learn(20)
+    assert used_kernels(model)
+    torch.testing.assert_close(views, model.policy.state_dict(), rtol=0, atol=0)
+
+
+def test_acting_in_inference_mode_leaves_the_network_trainable():
+    fast, slow = trained_pair()
+    fast.policy = copy.deepcopy(fast.policy)
+    with torch.inference_mode():
+        assert_acts_like_torch(fast, slow)
+    fast.policy.compiled = False
     assert_trains_like_torch(fast, slow)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from autonomy_gym._utils.jit import kernel, subroutine
 from autonomy_gym._utils.types import Array, Bools, Floats, Ints
-from autonomy_gym.agents.recurrent_dqn.arithmetic import (
+from autonomy_gym.agents.recurrent_dqn.compiled.arithmetic import (
     HALF,
     ONE,
     ZERO,
