@@ -5,6 +5,7 @@ The full check takes far longer than a step of a small network. So its answer is
 """
 
 from collections.abc import Iterable, Sequence
+from operator import getitem
 from typing import Any
 
 import torch as th
@@ -48,15 +49,17 @@ class Snapshot:
         self, objects: Sequence[Any], tensors: Sequence[th.Tensor], dicts: Sequence[Any] = ()
     ) -> None:
         self._objects, self._tensors, self._dicts = objects, tensors, dicts
-        self._methods = list({method for owner in objects for method in _methods(owner)})
+        methods = {method for owner in objects for method in _methods(owner)}
+        self._methods = tuple(zip(*methods, strict=True))
         self._attributes = [vars(owner) for owner in objects]
         self._copies = [dict(attributes) for attributes in self._attributes]
-        self._tables = [
+        tables = [
             (attributes, name)
             for attributes in self._attributes
             for name, value in attributes.items()
             if isinstance(value, dict) and value
         ]
+        self._tables = tuple(zip(*tables, strict=True))
         self._had_hooks = has_hooks(*objects, *tensors)
         # Kept, so that no other object can take over one of their ids.
         self._entries = self._list_entries()
@@ -71,8 +74,10 @@ class Snapshot:
         return not self._had_hooks or has_hooks(*self._objects, *self._tensors)
 
     def _list_entries(self) -> list[Any]:
-        tables = [attributes[name] for attributes, name in self._tables]
-        return [entry for table in (*tables, *self._dicts) for entry in table.values()]
+        entries: list[Any] = []
+        for table in (*map(getitem, *self._tables), *self._dicts):
+            entries += table.values()
+        return entries
 
     def _mark(self) -> list[Any]:
         return [
@@ -80,7 +85,7 @@ class Snapshot:
             RemovableHandle.next_id,
             *map(id, self._list_entries()),
             *map(type, self._objects),
-            *[getattr(owner, name) for owner, name in self._methods],
+            *map(getattr, *self._methods),
             *map(th.Tensor.data_ptr, self._tensors),
             *map(th.Tensor.is_contiguous, self._tensors),
         ]
