@@ -19,28 +19,39 @@ MAX_SIZE = 300
 class FoodGridEnv(TabularEnv):
     """Collect food that appears in the corners of a square grid and may vanish on the way.
 
-    ## Actions
-    0 left, 1 right, 2 up, 3 down, 4 stay.
+    Actions:
+        0 left, 1 right, 2 up, 3 down, 4 stay.
 
-    ## Observations
-    The state, `5 * (row * size + column) + food`. `food` is 0 for none, and 1 to 4 for the
-    top-left, top-right, bottom-left and bottom-right corner. From "none", each of the five is
-    equally likely next.
+    Observations:
+        The state, `5 * (row * size + column) + food`. `food` is 0 for none, and 1 to 4 for the
+        top-left, top-right, bottom-left and bottom-right corner. From "none", each of the five is
+        equally likely next.
 
-    ## Rewards
-    +10 for a step that starts on the food, which then disappears, and -1 for a move. Bumping a
-    wall costs nothing.
+    Rewards:
+        +10 for a step that starts on the food, which then disappears, and -1 for a move. Bumping a
+        wall costs nothing.
 
-    ## Start
-    With `start="uniform"`, any state. With `"fixed"`, agent and food in the top-left corner.
+    Start:
+        With `start="uniform"`, any state. With `"fixed"`, agent and food in the top-left corner.
 
-    ## End
-    Truncated after 200 steps; `gym.make(..., max_episode_steps=n)` changes that.
+    End:
+        Truncated after 200 steps; `gym.make(..., max_episode_steps=n)` changes that.
 
-    ## Arguments
-    - `size`: the number of cells along a side.
-    - `vanish_prob`: the probability that the food disappears in a step.
-    - `start`: `"uniform"` or `"fixed"`.
+    Args:
+        size: The number of cells along a side.
+        vanish_prob: The probability that the food disappears in a step.
+        start: `"uniform"` or `"fixed"`.
+        render_mode: `"ansi"`, `"rgb_array"` or None.
+
+    Raises:
+        ValueError: If an argument is out of range. `size` may be up to 300.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import autonomy_gym
+        >>> env = gym.make("autonomy_gym/FoodGrid-v0", size=3, start="fixed")
+        >>> env.reset(seed=0)[0], env.step(4)[1]  # It starts on the food.
+        (1, 10.0)
     """
 
     def __init__(

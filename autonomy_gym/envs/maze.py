@@ -26,32 +26,46 @@ COLORS = {WALL: drawing.WALL, GOAL: drawing.GREEN, SCATTER: drawing.PINK}
 class MazeEnv(TabularEnv):
     """Walk through a maze drawn with `.` floor, `#` wall, `S` start, `G` goal and `*` scatter.
 
-    ## Actions
-    0 left, 1 right, 2 up, 3 down, 4 stay. A move into a wall or over the edge stays. From a
-    scattering cell, every action leads to any open cell with equal probability.
+    Actions:
+        0 left, 1 right, 2 up, 3 down, 4 stay. A move into a wall or over the edge stays. From a
+        scattering cell, every action leads to any open cell with equal probability.
 
-    ## Observations
-    The state: the number of the agent's cell among the open cells, in reading order.
-    `cells[state]` is its row and column.
+    Observations:
+        The state: the number of the agent's cell among the open cells, in reading order.
+        `cells[state]` is its row and column.
 
-    ## Rewards
-    +1 for reaching a goal, if there is one. `info["is_success"]` then says whether it was reached.
+    Rewards:
+        +1 for reaching a goal, if there is one. `info["is_success"]` then says whether it was
+        reached.
 
-    ## Start
-    On any `S`, or on any floor cell if the layout has none.
+    Start:
+        On any `S`, or on any floor cell if the layout has none.
 
-    ## End
-    Terminated at a goal. Truncated after 200 steps; `gym.make(..., max_episode_steps=n)` changes
-    that.
+    End:
+        Terminated at a goal. Truncated after 200 steps; `gym.make(..., max_episode_steps=n)`
+        changes that.
 
-    ## Arguments
-    - `layout`: `"rooms"`, `"corridor"`, `"maze"` or `"open"`, a layout as text, or a file's path.
-    - `goal`: a `(row, column)` to mark as a goal.
-    - `scatter`: a list of `(row, column)` to mark as scattering cells.
-    - `slip_prob`: the probability that one of the four other actions is carried out instead.
-    - `sensor_noise`: the probability that the sensor reports the cell to the left or right,
-      above or below instead. Where that is a wall, it reports the true cell.
-    - `scatter_prob`: the probability that a scattering cell scatters. Otherwise it is floor.
+    Args:
+        layout: `"rooms"`, `"corridor"`, `"maze"` or `"open"`, a layout as text, or a file's path.
+        goal: A `(row, column)` to mark as a goal.
+        scatter: A list of `(row, column)` to mark as scattering cells.
+        slip_prob: The probability that one of the four other actions is carried out instead.
+        sensor_noise: The probability that the sensor reports the cell to the left or right, above
+            or below instead. Where that is a wall, it reports the true cell.
+        scatter_prob: The probability that a scattering cell scatters. Otherwise it is floor.
+        render_mode: `"ansi"`, `"rgb_array"` or None.
+
+    Raises:
+        ValueError: If the layout cannot be read or has nowhere to start, a marked cell is not
+            floor, or a probability is out of range.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import autonomy_gym
+        >>> env = gym.make("autonomy_gym/Maze-v0", layout="S.G")
+        >>> observation, info = env.reset(seed=0)
+        >>> [env.step(1)[1] for _ in range(2)]
+        [0.0, 1.0]
     """
 
     def __init__(

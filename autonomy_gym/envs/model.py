@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from autonomy_gym._utils.checks import check_choice, check_distributions
-from autonomy_gym._utils.types import Bools, Floats, Ints
+from autonomy_gym._utils.types import Bools, Floats, Ints, MatrixLike
 
 Item = TypeVar("Item")
 
 
-class Lottery(Generic[Item]):
+class Categorical(Generic[Item]):
     """One row of a model in plain Python objects, which sample several times faster than NumPy."""
 
     def __init__(self, items: list[Item], probabilities: Sequence[float]) -> None:
@@ -29,24 +29,33 @@ class Lottery(Generic[Item]):
         return self._items[bisect_right(self._thresholds, rng.random())]
 
 
-class _Lotteries(dict[int, Lottery[Item]]):
+class _LazyRows(dict[int, Categorical[Item]]):
     """Rows are converted when first visited, so that a large model costs only what is used."""
 
-    def __init__(self, build: Callable[[int], Lottery[Item]]) -> None:
+    def __init__(self, build: Callable[[int], Categorical[Item]]) -> None:
         self._build = build
 
-    def __missing__(self, row: int) -> Lottery[Item]:
-        lottery = self[row] = self._build(row)
-        return lottery
+    def __missing__(self, row: int) -> Categorical[Item]:
+        distribution = self[row] = self._build(row)
+        return distribution
 
 
 @dataclass(frozen=True, eq=False)
 class TabularModel:
-    """States, actions and observations are integers from 0. A model is never changed in place.
+    """The dynamics of a finite, partially observed environment. A model is never changed in place.
 
-    The outcomes of action `a` in state `s` are the entries `offsets[row]:offsets[row + 1]` of
-    `next_state`, `probability`, `reward` and `terminated`, with `row = s * n_actions + a`.
-    `observations[s, o]` is the probability that state `s` shows observation `o`.
+    States, actions and observations are integers from 0. Build one with `from_outcomes`.
+
+    Attributes:
+        n_actions: The number of actions.
+        offsets: The outcomes of action `a` in state `s` are the entries
+            `offsets[row]:offsets[row + 1]` of the next four, with `row = s * n_actions + a`.
+        next_state: The state that each outcome leads to.
+        probability: Its probability, given the state and the action.
+        reward: Its reward.
+        terminated: Whether it ends the episode.
+        initial: The probability of starting in each state.
+        observations: `[s, o]`, the probability that state `s` shows observation `o`.
     """
 
     n_actions: int
@@ -69,12 +78,26 @@ class TabularModel:
         reward: ArrayLike = 0.0,
         terminated: ArrayLike = False,
         initial: ArrayLike,
-        observations: Any = None,
+        observations: MatrixLike | None = None,
     ) -> Self:
         """Build a model from arrays that broadcast to one entry per outcome.
 
-        `observations` is a states-by-observations matrix of probabilities, or a vector with the
-        one observation of each state. By default each state shows itself.
+        Args:
+            state: The state that each outcome starts from.
+            action: The action that is taken there.
+            next_state: The state that it leads to.
+            probability: Its probability, given the state and the action.
+            reward: Its reward.
+            terminated: Whether it ends the episode.
+            initial: The probability of starting in each state.
+            observations: A states-by-observations matrix of probabilities, or a vector with the
+                one observation of each state. By default each state shows itself.
+
+        Returns:
+            The model.
+
+        Raises:
+            ValueError: If a state is out of range, or some probabilities don't sum to 1.
         """
         columns = np.broadcast_arrays(state, action, next_state, probability, reward, terminated)
         possible = columns[3] != 0
@@ -154,9 +177,9 @@ class Sampler:
     def __init__(self, model: TabularModel) -> None:
         self.model = model
         starts = np.flatnonzero(model.initial)
-        self.start = Lottery[int](starts.tolist(), model.initial[starts].tolist())
-        self.outcomes = _Lotteries(self._outcome_lottery)
-        self.observations = _Lotteries(self._observation_lottery)
+        self.start = Categorical[int](starts.tolist(), model.initial[starts].tolist())
+        self.outcomes = _LazyRows(self._outcome_row)
+        self.observations = _LazyRows(self._observation_row)
         # Memory views slice faster than arrays, and give plain Python numbers.
         outcomes = (
             model.offsets,
@@ -169,16 +192,16 @@ class Sampler:
         self._outcomes: list[Any] = [column.data for column in outcomes]
         self._channel: list[Any] = [column.data for column in channel]
 
-    def _outcome_lottery(self, row: int) -> Lottery[tuple[int, float, bool]]:
+    def _outcome_row(self, row: int) -> Categorical[tuple[int, float, bool]]:
         offsets, probability, next_state, reward, terminated = self._outcomes
         span = range(offsets[row], offsets[row + 1])
         outcomes = [(next_state[i], reward[i], terminated[i]) for i in span]
-        return Lottery(outcomes, probability[span.start : span.stop])
+        return Categorical(outcomes, probability[span.start : span.stop])
 
-    def _observation_lottery(self, state: int) -> Lottery[int]:
+    def _observation_row(self, state: int) -> Categorical[int]:
         offsets, probability, observation = self._channel
         span = slice(offsets[state], offsets[state + 1])
-        return Lottery(observation[span].tolist(), probability[span])
+        return Categorical(observation[span].tolist(), probability[span])
 
     def __reduce__(self) -> tuple[type["Sampler"], tuple[TabularModel]]:
         return Sampler, (self.model,)

@@ -13,23 +13,34 @@ from autonomy_gym.envs.tabular import TabularEnv
 class ParityEnv(TabularEnv):
     """Report the parity of all the random bits seen so far, the present one included.
 
-    ## Actions
-    0 even, 1 odd.
+    Actions:
+        0 even, 1 odd.
 
-    ## Observations
-    The present bit, 0 or 1 with equal probability. The state is `2 * parity + bit`.
+    Observations:
+        The present bit, 0 or 1 with equal probability. The state is `2 * parity + bit`.
 
-    ## Rewards
-    +1 for the right parity and -1 for the wrong one. `info["correct"]` says which it was.
+    Rewards:
+        +1 for the right parity and -1 for the wrong one. `info["correct"]` says which it was.
 
-    ## Start
-    With a random bit, which is also the parity.
+    Start:
+        With a random bit, which is also the parity.
 
-    ## End
-    Truncated after 30 steps; `gym.make(..., max_episode_steps=n)` changes that.
+    End:
+        Truncated after 30 steps; `gym.make(..., max_episode_steps=n)` changes that.
 
-    ## Arguments
-    None.
+    Args:
+        render_mode: `"ansi"`, `"rgb_array"` or None.
+
+    Raises:
+        ValueError: If `render_mode` is unknown.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import autonomy_gym
+        >>> env = gym.make("autonomy_gym/Parity-v0")
+        >>> bit, info = env.reset(seed=0)
+        >>> env.step(bit)[1]
+        1.0
     """
 
     def __init__(self, render_mode: str | None = None) -> None:

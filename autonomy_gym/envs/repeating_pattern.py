@@ -20,28 +20,40 @@ MAX_SYMBOLS, MAX_PATTERN_LENGTH = 1_000, 1_000
 class RepeatingPatternEnv(TabularEnv):
     """Play a repeating pattern of symbols, also while it is hidden.
 
-    ## Actions
-    Action `a` plays the alphabet's symbol number `a + 1`.
+    Actions:
+        Action `a` plays the alphabet's symbol number `a + 1`.
 
-    ## Observations
-    The number of the current symbol, counted from 1, or 0 while the cycle is hidden. The state
-    is the phase, plus the pattern's length while it is hidden.
+    Observations:
+        The number of the current symbol, counted from 1, or 0 while the cycle is hidden. The state
+        is the phase, plus the pattern's length while it is hidden.
 
-    ## Rewards
-    +1 for the current symbol and -0.9 for any other. `info["correct"]` says which it was, and
-    `info["hidden"]` whether the symbol that the action answered was hidden.
+    Rewards:
+        +1 for the current symbol and -0.9 for any other. `info["correct"]` says which it was, and
+        `info["hidden"]` whether the symbol that the action answered was hidden.
 
-    ## Start
-    At phase 0. Each cycle, the first included, is hidden with probability `hide_prob`.
+    Start:
+        At phase 0. Each cycle, the first included, is hidden with probability `hide_prob`.
 
-    ## End
-    Truncated after 30 steps; `gym.make(..., max_episode_steps=n)` changes that.
+    End:
+        Truncated after 30 steps; `gym.make(..., max_episode_steps=n)` changes that.
 
-    ## Arguments
-    - `pattern`: a sequence of symbols, such as `(2, 1, 1)` or `"abb"`.
-    - `hide_prob`: the probability that a cycle is hidden.
-    - `alphabet`: the symbols in order, or `n` for 1..n. By default 1..max(pattern), with at
-      least two symbols, for positive integers, and otherwise the pattern's own, sorted.
+    Args:
+        pattern: A sequence of symbols, such as `(2, 1, 1)` or `"abb"`.
+        hide_prob: The probability that a cycle is hidden.
+        alphabet: The symbols in order, or `n` for 1..n. By default 1..max(pattern), with at least
+            two symbols, for positive integers, and otherwise the pattern's own, sorted.
+        render_mode: `"ansi"`, `"rgb_array"` or None.
+
+    Raises:
+        ValueError: If the pattern is empty or not in the alphabet, either has more than 1,000
+            symbols, or `hide_prob` is no probability.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import autonomy_gym
+        >>> env = gym.make("autonomy_gym/RepeatingPattern-v0", pattern="abb", hide_prob=0)
+        >>> [env.reset(seed=0)[0], *(env.step(0)[0] for _ in range(5))]
+        [1, 2, 2, 1, 2, 2]
     """
 
     def __init__(

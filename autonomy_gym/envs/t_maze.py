@@ -17,24 +17,36 @@ MAX_LENGTH = 100_000
 class TMazeEnv(TabularEnv):
     """See a cue, be carried down a corridor, and turn the way that the cue pointed.
 
-    ## Actions
-    0 up, 1 down. They count only at the junction; in the corridor every action moves on.
+    Actions:
+        0 up, 1 down. They count only at the junction; in the corridor every action moves on.
 
-    ## Observations
-    0 corridor, 1 cue "up", 2 cue "down", 3 junction. The state is `2 * position + side`, where
-    `side` is the cue (0 up, 1 down), or at position `length + 1` the arm that was taken.
+    Observations:
+        0 corridor, 1 cue "up", 2 cue "down", 3 junction. The state is `2 * position + side`, where
+        `side` is the cue (0 up, 1 down), or at position `length + 1` the arm that was taken.
 
-    ## Rewards
-    At the junction, +1 for the cued arm and -1 for the other. `info["is_success"]` says which.
+    Rewards:
+        At the junction, +1 for the cued arm and -1 for the other. `info["is_success"]` says which.
 
-    ## Start
-    At position 0, which shows the cue. Both cues are equally likely.
+    Start:
+        At position 0, which shows the cue. Both cues are equally likely.
 
-    ## End
-    Terminated by the choice, after `length + 1` steps.
+    End:
+        Terminated by the choice, after `length + 1` steps.
 
-    ## Arguments
-    - `length`: the number of steps from the cue to the junction.
+    Args:
+        length: The number of steps from the cue to the junction.
+        render_mode: `"ansi"`, `"rgb_array"` or None.
+
+    Raises:
+        ValueError: If `length` is not a whole number from 1 to 100,000.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> import autonomy_gym
+        >>> env = gym.make("autonomy_gym/TMaze-v0", length=2)
+        >>> cue, info = env.reset(seed=0)
+        >>> [env.step(cue - 1)[1] for _ in range(3)]
+        [0.0, 0.0, 1.0]
     """
 
     def __init__(self, length: int = 10, render_mode: str | None = None) -> None:

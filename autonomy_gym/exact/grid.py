@@ -44,10 +44,32 @@ def grid_study(
     size: int = 5,
     discount: float = DISCOUNT,
 ) -> list[Measures]:
-    """The long-run measures at each iteration of policy iteration on FoodGrid.
+    """Measure each iteration of policy iteration on `FoodGrid-v0`, as Ingel et al. (2022) do.
 
-    `greedy` says how values become the policy that is measured; see `grid_policies`. Pass
-    "neighbor_value" for the published figures.
+    S is the set of corners that the agent heads for, and E the food. S has already read E, so the
+    values are not comparable with those of `measures`.
+
+    Args:
+        vanish_prob: The probability that the food disappears in a step.
+        start: `"fixed"` for agent and food in the top-left corner, or `"uniform"`.
+        greedy: How values become the policy that is measured. `"action_value"` is uniform over the
+            best action values. `"neighbor_value"`, which gives the published figures, is uniform
+            over the moves to the cell of highest value, with the food held fixed.
+        pid: The decomposition, `"broja"` or `"sx"`.
+        size: The number of cells along a side, up to 100.
+        discount: The discount factor, below 1.
+
+    Returns:
+        The long-run measures of each iteration, from the all-zero value function to the optimal.
+
+    Raises:
+        ValueError: If an argument is out of range or none of its choices.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> iterations = exact.grid_study(vanish_prob=0.1, size=3)
+        >>> iterations[-1].env_state
+        'food'
     """
     check_choice("pid", pid, METHODS)
     return [

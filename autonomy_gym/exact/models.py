@@ -7,7 +7,7 @@ Time limits are no part of it.
 from collections.abc import Collection, Iterable, Mapping
 from copy import deepcopy
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +17,8 @@ from autonomy_gym._utils.types import Floats
 from autonomy_gym.envs.making import make_env
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv
+
+ModelSource: TypeAlias = gym.Env[Any, Any] | TabularModel | str
 
 _TRANSPARENT_WRAPPERS: tuple[type, ...] = (
     gym.Wrapper,
@@ -42,19 +44,46 @@ _MONITOR = ("stable_baselines3.common.monitor", "Monitor")
 
 
 class NoModelError(ValueError):
-    """The environment, as it is wrapped, has no tabular model that is known to be true."""
+    """The environment, as it is wrapped, has no tabular model that is known to be true.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> try:
+        ...     exact.tabular_model("CartPole-v1")
+        ... except exact.NoModelError:
+        ...     print("Estimate it with ag.measure.")
+        Estimate it with ag.measure.
+    """
 
 
 def tabular_model(
-    env: Any, *, ignore: Collection[Literal["observations", "rewards", "start"]] = ()
+    env: ModelSource, *, ignore: Collection[Literal["observations", "rewards", "start"]] = ()
 ) -> TabularModel:
-    """The model of an id, of one of our environments, or of any with `unwrapped.P`.
+    """Read an environment's transitions, rewards and observations, through its wrappers.
 
     A wrapper that changes what happens takes part through its method
-    `transform_model(model) -> TabularModel`. One that has none is a `NoModelError`.
+    `transform_model(model) -> TabularModel`.
 
-    `ignore` names what the caller will not read. With "observations" or "rewards", wrappers that
-    change nothing else are passed over. With "start", an unknown start is taken as uniform.
+    Args:
+        env: One of our environments, any with a table `unwrapped.P`, the id of either, or a
+            `TabularModel`.
+        ignore: What the caller will not read. With `"observations"` or `"rewards"`, wrappers that
+            change nothing else are passed over. With `"start"`, an unknown start is taken as
+            uniform.
+
+    Returns:
+        The model. Time limits are no part of it.
+
+    Raises:
+        NoModelError: If the environment has no table, if the table is not the whole truth, or if
+            a wrapper may change what happens and has no `transform_model`.
+        ValueError: If the id is unknown.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> lake = exact.tabular_model("FrozenLake-v1")
+        >>> lake.n_states, lake.n_actions
+        (16, 4)
     """
     if isinstance(env, TabularModel):
         return env
@@ -72,8 +101,8 @@ def tabular_model(
         *(_WRAPPERS_THAT_CHANGE_ONLY.get(i, ()) for i in ignore)
     )
     for method in ("step", "reset"):
-        author = _classes_defining(env, method)[0]
-        if author not in known and (author.__module__, author.__name__) != _MONITOR:
+        definer = _classes_defining(env, method)[0]
+        if definer not in known and (definer.__module__, definer.__name__) != _MONITOR:
             raise NoModelError(
                 f"The wrapper {type(env).__name__} may change what happens in a way that no "
                 "tabular model describes. Pass env.unwrapped to leave the wrappers out, or give "
@@ -97,8 +126,8 @@ def _own_model(env: Any, ignore: Collection[str]) -> TabularModel:
         raise NoModelError(
             "Taxi's table P leaves out the fickle passenger. Make it with fickle_passenger=False."
         )
-    authors = _classes_defining(env, "step")
-    if any(cls is TabularEnv or cls.__module__.startswith("gymnasium.") for cls in authors[1:]):
+    definers = _classes_defining(env, "step")
+    if any(cls is TabularEnv or cls.__module__.startswith("gymnasium.") for cls in definers[1:]):
         raise NoModelError(
             f"{name} overrides the `step` that its table describes. State its dynamics with "
             "TabularModel.from_outcomes, and pass that."

@@ -5,7 +5,6 @@ step that terminates.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,14 +13,19 @@ from scipy.sparse.linalg import splu
 
 from autonomy_gym._utils.checks import check_probability
 from autonomy_gym._utils.types import Bools, Floats, Ints
-from autonomy_gym.exact.models import tabular_model
+from autonomy_gym.exact.models import ModelSource, tabular_model
 
 TIE_DECIMALS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Iterate:
-    """A value function, and the action values of one step followed by it."""
+    """One iteration of policy iteration.
+
+    Attributes:
+        values: The value of each state.
+        action_values: `[state, action]`, the value of one step followed by `values`.
+    """
 
     values: Floats
     action_values: Floats
@@ -33,12 +37,31 @@ class Iterate:
 
 
 def policy_iteration(
-    env: Any, discount: float = 0.9, *, first_policy: ArrayLike = 0
+    env: ModelSource, discount: float = 0.9, *, first_policy: ArrayLike = 0
 ) -> list[Iterate]:
-    """Iterate 0 is the all-zero value function, iterate k the k-th evaluation, the last optimal.
+    """Find an optimal policy, and keep every iterate on the way.
 
-    `first_policy` is one action, or one for each state. Improvement takes the first of the best
-    actions, with their values rounded to 8 decimals.
+    Improvement takes the first of the best actions, with their values rounded to 8 decimals. The
+    policy sees the state, whatever the observations are.
+
+    Args:
+        env: An environment with a tabular model, its id, or a `TabularModel`.
+        discount: The discount factor, below 1.
+        first_policy: The policy to start from: one action, or one for each state.
+
+    Returns:
+        The iterates. Number 0 is the all-zero value function, number k the k-th evaluation, and
+        the last is optimal. Each one's `greedy_policy` is uniform over its best actions.
+
+    Raises:
+        NoModelError: If `env` has no tabular model.
+        ValueError: If `discount` or `first_policy` is out of range.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> optimal = exact.policy_iteration("FrozenLake-v1", discount=0.9)[-1]
+        >>> print(optimal.values[0].round(4))
+        0.0689
     """
     if check_probability("discount", discount) == 1:
         raise ValueError("discount must be below 1, so that every policy has a finite value.")

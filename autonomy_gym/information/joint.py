@@ -1,16 +1,13 @@
 """A joint table of one target and two sources, stored as its support."""
 
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from autonomy_gym._utils.jit import kernel
-from autonomy_gym._utils.types import Floats, Ints
-
-if TYPE_CHECKING:
-    from scipy.sparse import coo_array
+from autonomy_gym._utils.types import Floats, Ints, SparseArray
 
 FORMS = "a 3-D array, a 3-D scipy.sparse.coo_array or a dict keyed by (target, source_1, source_2)"
 # Heavier masses are scaled down, so that their sum cannot overflow.
@@ -59,7 +56,7 @@ class JointTable(NamedTuple):
         return cls(t, x, y, masses)
 
 
-JointLike: TypeAlias = "ArrayLike | coo_array | Mapping[Any, float] | JointTable"
+JointLike: TypeAlias = ArrayLike | SparseArray | Mapping[Any, float] | JointTable
 
 
 def as_table(joint: JointLike) -> JointTable:

@@ -15,9 +15,24 @@ from autonomy_gym.wrappers.seeded import RandomPerturbation
 
 
 class ObservationSwap(RandomPerturbation):
-    """With probability `prob`, show another symbol of the pattern. Hidden steps stay hidden.
+    """Now and then, show another symbol of the repeating pattern. Hidden steps stay hidden.
 
     A pattern of one symbol is swapped with the rest of the alphabet.
+
+    Args:
+        env: `RepeatingPattern-v0`, with its observations unchanged.
+        prob: The probability that a visible symbol is swapped.
+        seed: Seeds the wrapper's own generator, together with the seed of `reset`.
+
+    Raises:
+        ValueError: If `env` is anything else, or `prob` is no probability.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from autonomy_gym import wrappers
+        >>> env = gym.make("autonomy_gym/RepeatingPattern-v0", hide_prob=0)
+        >>> env.reset()[0], wrappers.ObservationSwap(env, prob=1).reset()[0]
+        (2, 1)
     """
 
     def __init__(self, env: gym.Env[Any, Any], prob: float = 0.2, seed: int | None = None) -> None:
@@ -36,7 +51,7 @@ class ObservationSwap(RandomPerturbation):
         }
 
     def _perturb_observation(self, observation: Any) -> Any:
-        if not self._strikes():
+        if not self._draws_fault():
             return observation
         swaps = self._swaps[observation]
         return swaps[int(self.rng.random() * len(swaps))]
@@ -49,9 +64,23 @@ class ObservationSwap(RandomPerturbation):
 
 
 class PatternChange(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Show and reward another pattern, of the same length and alphabet.
+    """Show and reward another repeating pattern.
 
     The wrapped environment keeps its own pattern whenever it is used without this wrapper.
+
+    Args:
+        env: `RepeatingPattern-v0`.
+        pattern: The new pattern, of the same length and alphabet as the environment's.
+
+    Raises:
+        ValueError: If `env` is another environment, or `pattern` doesn't fit it.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from autonomy_gym import wrappers
+        >>> env = gym.make("autonomy_gym/RepeatingPattern-v0", hide_prob=0)
+        >>> env.reset()[0], wrappers.PatternChange(env, pattern=(1, 2, 2)).reset()[0]
+        (2, 1)
     """
 
     def __init__(self, env: gym.Env[Any, Any], pattern: Iterable[Hashable] = (2, 2, 2)) -> None:

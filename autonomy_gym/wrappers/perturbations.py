@@ -22,9 +22,24 @@ MAX_NOISY_CHANNEL_ENTRIES = 50_000_000
 
 
 class ObservationNoise(RandomPerturbation):
-    """Add Gaussian noise of deviation `std` to real entries, within the space's bounds.
+    """Add noise to every entry of the observation, within the bounds of its space.
 
-    Each integer entry is replaced, with probability `prob`, by another of its values.
+    Args:
+        env: Any environment with numeric observations, also inside a `Dict` or `Tuple`.
+        prob: The probability that an integer entry is replaced by another of its values.
+        std: The standard deviation of the Gaussian noise on each real entry.
+        seed: Seeds the wrapper's own generator, together with the seed of `reset`.
+
+    Raises:
+        ValueError: If the observations are not numeric, or `prob` or `std` is out of range.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from autonomy_gym import wrappers
+        >>> env = wrappers.ObservationNoise(gym.make("CartPole-v1"), std=0.05)
+        >>> observation, info = env.reset(seed=0)
+        >>> bool((observation == env.unwrapped.state).any())
+        False
     """
 
     def __init__(
@@ -61,14 +76,29 @@ class ObservationNoise(RandomPerturbation):
 
 
 class ObservationDropout(RandomPerturbation):
-    """With probability `prob`, show a blank: zeros, or the values of the space nearest to them."""
+    """Now and then, show a blank: zeros, or the values of the space nearest to them.
+
+    Args:
+        env: Any environment with numeric observations, also inside a `Dict` or `Tuple`.
+        prob: The probability that an observation is blank.
+        seed: Seeds the wrapper's own generator, together with the seed of `reset`.
+
+    Raises:
+        ValueError: If the observations are not numeric, or `prob` is no probability.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from autonomy_gym import wrappers
+        >>> wrappers.ObservationDropout(gym.make("CartPole-v1"), prob=1).reset()[0]
+        array([0., 0., 0., 0.], dtype=float32)
+    """
 
     def __init__(self, env: gym.Env[Any, Any], prob: float = 0.1, seed: int | None = None) -> None:
         super().__init__(env, prob, seed)
         _check_space(self)
 
     def _perturb_observation(self, observation: Any) -> Any:
-        if not self._strikes():
+        if not self._draws_fault():
             return observation
         return _map_arrays(_blank, self.observation_space, observation)
 
@@ -78,7 +108,23 @@ class ObservationDropout(RandomPerturbation):
 
 
 class UnreliableActions(RandomPerturbation):
-    """With probability `prob`, carry out a uniformly random action, which may be the chosen one."""
+    """Now and then, carry out a uniformly random action, which may be the chosen one.
+
+    Args:
+        env: Any environment.
+        prob: The probability that an action is replaced.
+        seed: Seeds the wrapper's own generator, together with the seed of `reset`.
+
+    Raises:
+        ValueError: If `prob` is no probability.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from autonomy_gym import exact, wrappers
+        >>> env = wrappers.UnreliableActions(gym.make("autonomy_gym/Parity-v0"), prob=0.5)
+        >>> exact.tabular_model(env).expected_rewards()[0]  # 1 and -1 without the wrapper
+        array([ 0.5, -0.5])
+    """
 
     def __init__(self, env: gym.Env[Any, Any], prob: float = 0.1, seed: int | None = None) -> None:
         self._random_actions = copy.deepcopy(env.action_space)
@@ -89,7 +135,7 @@ class UnreliableActions(RandomPerturbation):
         self._random_actions.seed(int(self.rng.integers(2**31)))
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        return super().step(self._random_actions.sample() if self._strikes() else action)
+        return super().step(self._random_actions.sample() if self._draws_fault() else action)
 
     def transform_model(self, model: TabularModel) -> TabularModel:
         state, carried_out = np.divmod(model.outcome_rows, model.n_actions)

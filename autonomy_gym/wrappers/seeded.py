@@ -9,14 +9,14 @@ from autonomy_gym._utils.checks import check_integer, check_probability
 
 
 class RandomPerturbation(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Strikes with probability `prob`. Its generator follows `seed` and the seed of `reset`."""
+    """Perturbs with probability `prob`. Its generator follows `seed` and the seed of `reset`."""
 
     def __init__(self, env: gym.Env[Any, Any], prob: float, seed: int | None, **extra: Any) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, prob=prob, seed=seed, **extra)
         gym.Wrapper.__init__(self, env)
         self.prob = check_probability("prob", prob)
         self._seed = None if seed is None else check_integer("seed", seed, minimum=0)
-        # Stacked perturbations get the same seed from `reset`, and must not strike in unison.
+        # Stacked perturbations get the same seed from `reset`, and must still be independent.
         self._perturbation_depth: int = 1 + (
             env.get_wrapper_attr("_perturbation_depth")
             if env.has_wrapper_attr("_perturbation_depth")
@@ -28,7 +28,7 @@ class RandomPerturbation(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         stream = (self._perturbation_depth, self._seed or 0)
         self.rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=stream))
 
-    def _strikes(self) -> bool:
+    def _draws_fault(self) -> bool:
         return self.rng.random() < self.prob
 
     def reset(

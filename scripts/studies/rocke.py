@@ -38,14 +38,14 @@ def main(
         policies = (rocke.train(maze, timesteps, seed) for seed in range(seeds))
         learners[measure] = [rocke.follow(maze, policy) for policy in policies]
         report(measure, "PPO with seed", range(seeds), learners[measure])
-    figure = rocke.draw_whereabouts(maze, [f"n = {n}" for n in horizons], planners)
+    figure = rocke.draw_occupancy(maze, [f"n = {n}" for n in horizons], planners)
     save_figure(figure, out / "rocke-planners.png")
-    figure = rocke.draw_whereabouts(maze, [f"seed {n}" for n in range(seeds)], learners)
+    figure = rocke.draw_occupancy(maze, [f"seed {n}" for n in range(seeds)], learners)
     save_figure(figure, out / "rocke-trained.png")
     print(f"Wrote three figures to {out}")
 
 
-def report(measure: str, kind: str, numbers: range, agents: list[rocke.Whereabouts]) -> None:
+def report(measure: str, kind: str, numbers: range, agents: list[rocke.Occupancy]) -> None:
     for number, agent in zip(numbers, agents, strict=True):
         share = f"{agent.scattered_share:.2%} of steps" if agent.ever_scatters else "never"
         print(f"Paid in {measure}, {kind} {number}: on a scattering cell {share}", flush=True)

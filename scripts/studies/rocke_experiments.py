@@ -70,10 +70,10 @@ def draw_noise_curves(curves: dict[str, NoiseCurve]) -> Figure:
 
 
 @dataclass(frozen=True, eq=False)
-class Whereabouts:
+class Occupancy:
     """The share of its time that an agent spends in each state and in scattering cells."""
 
-    occupancy: Floats
+    by_state: Floats
     scattered_share: float
     ever_scatters: bool
 
@@ -85,7 +85,7 @@ def paid_maze(measure: str, horizon: int) -> gym.Env[Any, Any]:
     return IntrinsicReward(maze, measure, horizon)
 
 
-def follow(env: gym.Env[Any, Any], policy: Floats) -> Whereabouts:
+def follow(env: gym.Env[Any, Any], policy: Floats) -> Occupancy:
     """Where `policy[state, action]` is expected to spend an episode, in a maze without a goal."""
     model, maze = tabular_model(env), env.unwrapped
     assert isinstance(maze, MazeEnv)
@@ -96,7 +96,7 @@ def follow(env: gym.Env[Any, Any], policy: Floats) -> Whereabouts:
         present = present @ chain
         occupancy += present / EPISODE_STEPS
     visited = reachable(chain, np.flatnonzero(model.initial))
-    return Whereabouts(occupancy, float(occupancy[scatters].sum()), bool(visited[scatters].any()))
+    return Occupancy(occupancy, float(occupancy[scatters].sum()), bool(visited[scatters].any()))
 
 
 def plan(env: gym.Env[Any, Any]) -> Floats:
@@ -130,18 +130,18 @@ def train(env: gym.Env[Any, Any], timesteps: int, seed: int) -> Floats:
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
-def draw_whereabouts(
-    env: gym.Env[Any, Any], columns: Sequence[str], rows: dict[str, list[Whereabouts]]
+def draw_occupancy(
+    env: gym.Env[Any, Any], columns: Sequence[str], rows: dict[str, list[Occupancy]]
 ) -> Figure:
     """One row of maps for each measure."""
     board = Board.of(env, tabular_model(env).n_states)
     figure, axes = panels(len(rows), len(columns), width=2.5, height=2.5)
     remaining = iter(axes)
-    top = max(agent.occupancy.max() for agents in rows.values() for agent in agents)
+    top = max(agent.by_state.max() for agents in rows.values() for agent in agents)
     for measure, agents in rows.items():
         for column, agent in zip(columns, agents, strict=True):
             panel = next(remaining)
-            image = board.draw(panel, agent.occupancy, colors="OrRd", norm=PowerNorm(0.5, 0, top))
+            image = board.draw(panel, agent.by_state, colors="OrRd", norm=PowerNorm(0.5, 0, top))
             panel.set(xticks=[], yticks=[])
             panel.set_title(f"{column}: {agent.scattered_share:.1%} scattering", fontsize=10)
             if column == columns[0]:

@@ -6,6 +6,8 @@ reinforcement learning"; the targets follow van Hasselt et al. (2016).
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from io import BufferedIOBase
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -33,12 +35,36 @@ from autonomy_gym.agents.recurrent_dqn.presets import PRESETS
 
 
 class RecurrentDQN(DQN):
-    """A recurrent DQN. Arguments not listed here mean what they do for SB3's `DQN`.
+    """A DQN with an LSTM, for `Discrete` actions. It is used like SB3's `DQN`.
 
-    :param batch_size: The number of sequences in an update.
-    :param sequence_length: The steps of a sequence that are learned from.
-    :param burn_in: The steps before those, which only bring the stored memory up to date.
-    :param double_q: Whether the online network chooses the action that the target network values.
+    Args:
+        policy: `"MlpLstmPolicy"`, `"CnnLstmPolicy"`, `"MultiInputLstmPolicy"` or such a class.
+        env: The environment to learn from, or its id.
+        learning_rate: A number, or a function of the remaining progress, from 1 to 0.
+        buffer_size: The number of steps that the replay buffer holds.
+        learning_starts: The number of random steps before the first update.
+        batch_size: The number of sequences in an update.
+        tau: The share of the online network that a target update copies.
+        gamma: The discount factor.
+        train_freq: Update after this many steps, or as in `(2, "episode")`.
+        gradient_steps: The number of updates each time.
+        sequence_length: The steps of a sequence that are learned from.
+        burn_in: The steps before those, which only bring the stored memory up to date.
+        double_q: Whether the online network chooses the action that the target network values.
+        target_update_interval: The number of steps between target updates.
+        **kwargs: `DQN`'s other arguments, except `n_steps` and `optimize_memory_usage`.
+            `policy_kwargs` takes the arguments of `MlpLstmPolicy`.
+
+    Raises:
+        ValueError: If an argument is out of range or not supported, or the actions are not
+            numbered from 0.
+
+    Example:
+        >>> from autonomy_gym.agents import RecurrentDQN
+        >>> model = RecurrentDQN("MlpLstmPolicy", "autonomy_gym/Parity-v0", seed=0).learn(600)
+        >>> action, (h, c) = model.predict(1, deterministic=True)
+        >>> h.shape
+        (1, 1, 64)
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -96,24 +122,50 @@ class RecurrentDQN(DQN):
 
     @classmethod
     def from_preset(cls, name: str, env: GymEnv | str, **overrides: Any) -> Self:
-        """An agent with the hyperparameters `PRESETS[name]`. `policy_kwargs` are merged."""
+        """Make an agent on the CPU with named hyperparameters.
+
+        Args:
+            name: `"paper"` for the agent of Ingel et al. (2022), or `"fast"`.
+            env: The environment to learn from, or its id.
+            **overrides: Any of the class's arguments. `policy_kwargs` are merged with the preset's.
+
+        Returns:
+            The untrained agent.
+
+        Raises:
+            ValueError: If there is no such preset.
+        """
         preset = deepcopy(PRESETS[check_choice("preset", name, PRESETS)])
         policy_kwargs = preset.get("policy_kwargs", {}) | (overrides.get("policy_kwargs") or {})
         settings = {"policy": "MlpLstmPolicy", "device": "cpu", **preset, **overrides}
         return cls(env=env, **settings | {"policy_kwargs": policy_kwargs})
 
-    def initial_state(self, n: int = 1) -> Any:
+    def initial_state(self, n: int = 1) -> tuple[Floats, ...]:
         """The memory (h, c) with which `n` episodes start."""
         return self.policy.initial_state(n)
 
     def predict(
         self,
-        observation: Any,
+        observation: Array | dict[str, Array] | int,
         state: tuple[Array, ...] | None = None,
         episode_start: Array | None = None,
         deterministic: bool = False,
     ) -> tuple[Array, tuple[Array, ...]]:
-        """Actions and the next state. The memory reads the observation also when exploring."""
+        """Read one observation or a batch, and act.
+
+        Args:
+            observation: One observation, or one for each environment.
+            state: What the last call returned, or None at the start of every episode.
+            episode_start: For each environment, whether its episode has just begun.
+            deterministic: Whether to be greedy. Otherwise each environment explores with
+                probability `exploration_rate`. The memory reads the observation either way.
+
+        Returns:
+            The actions, and the next state (h, c), each of shape (layers, n_envs, hidden).
+
+        Raises:
+            ValueError: If `state` doesn't fit the observations.
+        """
         actions, state = self.policy.predict(observation, state, episode_start)
         if not deterministic:
             actions = self._explore(actions, self.exploration_rate, np.random.random)
@@ -155,7 +207,9 @@ class RecurrentDQN(DQN):
         # Training has its own generator, so that calling `predict` meanwhile doesn't change it.
         self._rng = np.random.default_rng(np.random.randint(2**31, size=4))  # noqa: NPY002
 
-    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+    def load_replay_buffer(
+        self, path: str | Path | BufferedIOBase, truncate_last_traj: bool = True
+    ) -> None:
         """Load a buffer. With `truncate_last_traj=False` its last episodes are continued."""
         own = self.replay_buffer
         super().load_replay_buffer(path)

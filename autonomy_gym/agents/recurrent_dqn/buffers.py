@@ -19,18 +19,23 @@ class Sequences(NamedTuple):
 
     Near an episode's start there are fewer steps to burn in on, and a sequence waits through the
     missing ones. Steps past the end of a short episode have no weight.
+
+    Attributes:
+        observations: (burn_in + length + 1, batch, ...), or a dict of such arrays.
+        waiting: (burn_in, batch).
+        memory: (batch, 2, layers, hidden), h and c as stored before the first step not waited.
+        next_memory: The same, as stored after that step.
+        actions: (length, batch), as are the rest.
+        rewards: The reward of each step.
+        discounts: Gamma, or 0 where the step terminated.
+        weights: 1, or 0 past the end of the episode.
     """
 
     observations: Any
-    """(burn_in + length + 1, batch, ...), or a dict of such arrays."""
     waiting: Bools
-    """(burn_in, batch)"""
     memory: Floats
-    """(batch, 2, layers, hidden): h and c as stored before the first step that isn't waited."""
     next_memory: Floats
-    """The same, as stored after that step."""
     actions: Ints
-    """(length, batch), as are the rest."""
     rewards: Floats
     discounts: Floats
     weights: Floats

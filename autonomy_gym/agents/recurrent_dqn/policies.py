@@ -17,13 +17,21 @@ from autonomy_gym.agents.recurrent_dqn.network import Memory, RecurrentQNetwork
 
 
 class MlpLstmPolicy(DQNPolicy):
-    """A recurrent Q-network and its target. Arguments not listed here are those of `DQNPolicy`.
+    """A recurrent Q-network and its target.
 
-    :param net_arch: The widths of the layers before the LSTM; one layer of 64 by default.
-    :param lstm_hidden_size: The units of each LSTM layer.
-    :param n_lstm_layers: The number of LSTM layers.
-    :param initial_memory: An episode's first h and c: "zeros", or "normal" for standard normal.
-    :param compiled: Whether to use the compiled kernels for the networks that they cover.
+    Args:
+        observation_space: The environment's observations.
+        action_space: Its actions, numbered from 0.
+        lr_schedule: The learning rate, as a function of the remaining progress.
+        net_arch: The widths of the layers before the LSTM; one layer of 64 by default.
+        lstm_hidden_size: The units of each LSTM layer.
+        n_lstm_layers: The number of LSTM layers.
+        initial_memory: An episode's first h and c: `"zeros"`, or `"normal"` for standard normal.
+        compiled: Whether to use the compiled kernels wherever they equal torch.
+        **kwargs: `DQNPolicy`'s other arguments.
+
+    Raises:
+        ValueError: If an argument is out of range, or the actions are not numbered from 0.
     """
 
     q_net: RecurrentQNetwork  # type: ignore[assignment]
@@ -63,7 +71,9 @@ class MlpLstmPolicy(DQNPolicy):
             n_lstm_layers=self.n_lstm_layers,
         ).to(self.device)
 
-    def initial_state(self, n: int = 1, rng: np.random.Generator | None = None) -> Any:
+    def initial_state(
+        self, n: int = 1, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, ...]:
         """(h, c) at the start of `n` episodes. Random ones come from NumPy's global generator."""
         shape = (2, self.n_lstm_layers, n, self.lstm_hidden_size)
         draw = np.zeros if self.initial_memory == "zeros" else (rng or np.random).standard_normal

@@ -22,20 +22,29 @@ MAX_EPISODE_WORK = 10**10
 
 @dataclass(frozen=True, eq=False)
 class ClosedLoop:
-    """Reading r takes the pair `origin[r]` to `next_memory[r]`, and shows E as `symbol[r]`."""
+    """The chain of pairs, with each step split into a reading and a move.
+
+    Attributes:
+        start: By pair, the probability of starting there.
+        env_state: By pair, the environment's state.
+        memory: By pair, S.
+        origin: By reading, the pair that it starts from.
+        symbol: By reading, E.
+        next_memory: By reading, S'.
+        probability: By reading, its probability given its origin.
+        onward: `[reading, pair]`, the probability that the episode goes on to that pair.
+        ending: By reading, the probability that the step terminates.
+    """
 
     start: Floats
     env_state: Ints
     memory: Ints
-    """These three are by pair."""
     origin: Ints
     symbol: Ints
     next_memory: Ints
     probability: Floats
     onward: sparse.csr_array
-    """`[reading, pair]`: the probability that the episode goes on to that pair."""
     ending: Floats
-    """By reading, the probability that the step terminates."""
 
     @classmethod
     def of(cls, model: TabularModel, controller: Controller, labels: Ints | None) -> Self:
@@ -114,7 +123,7 @@ def _readings(model: TabularModel, controller: Controller) -> tuple[Ints, Ints, 
 
 
 def _moves(model: TabularModel, controller: Controller) -> tuple[sparse.csr_array, Floats]:
-    """From each pair (state, S'): the chances of the next pairs, and the chance to terminate."""
+    """From each pair (state, S'): the probability of each next pair, and of terminating."""
     n_memories, n_used = controller.act.shape
     act = np.pad(controller.act, ((0, 0), (0, model.n_actions - n_used)))
     outcomes = model.transitions("drop").tocoo()

@@ -18,8 +18,28 @@ MAX_UPDATE_ENTRIES, MAX_ACTIONS = 10**8, 10**4
 class Controller:
     """An agent with finitely many memory states, given by three tables of probabilities.
 
-    It starts in state s with `initial[s]`. On an observation it moves to s' with
-    `update[s, observation, s']`, and then acts with `act[s', action]`.
+    On each observation it first moves to its next state, and then acts from that.
+
+    Args:
+        initial: `initial[s]` is the probability of starting in state s.
+        update: `update[s, observation, s']` is that of moving from s to s'.
+        act: `act[s', action]` is that of taking the action in s'.
+
+    Attributes:
+        initial: The first table, as an array whose rows sum to 1.
+        update: The second.
+        act: The third.
+
+    Raises:
+        ValueError: If the shapes don't agree, a row is no distribution, or `update` has more than
+            100 million entries.
+
+    Example:
+        >>> import numpy as np
+        >>> from autonomy_gym import exact
+        >>> held, bit = np.ogrid[:2, :2]
+        >>> exact.Controller(initial=[1, 0], update=np.eye(2)[held ^ bit], act=np.eye(2))
+        <Controller: 2 states, 2 observations, 2 actions>
     """
 
     def __init__(self, initial: ArrayLike, update: ArrayLike, act: ArrayLike) -> None:
@@ -55,11 +75,20 @@ class Controller:
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
     ) -> tuple[Ints, tuple[Ints]]:
-        """The actions and the next state, for one observation or a batch, as in SB3.
+        """Read one observation or a batch, and act, as an SB3 model does.
 
-        The state is a 1-tuple of integers with shape (1, n_envs, 1). Chance is part of a
-        controller's definition, so it draws from NumPy's global generator whatever
-        `deterministic` says.
+        Args:
+            observation: An integer, or one for each environment.
+            state: What the last call returned, or None at the start of every episode.
+            episode_start: For each environment, whether its episode has just begun.
+            deterministic: Ignored. Randomness is part of a controller's definition, so it always
+                draws, from NumPy's global generator.
+
+        Returns:
+            The actions, and the next state: a 1-tuple of integers with shape (1, n_envs, 1).
+
+        Raises:
+            ValueError: If an observation or a state is out of range, or their numbers differ.
         """
         shown = _indices("observation", observation, self.update.shape[1])
         # Drawn even if unused, so that runs from one seed share their later random numbers.
@@ -88,9 +117,24 @@ class Controller:
 
 
 def reactive(policy: ArrayLike, n_actions: int | None = None) -> Controller:
-    """Answers the present observation alone. Its state is the action that it chose.
+    """Make a controller that answers the present observation alone.
 
-    `policy` lists an action for each observation, or is `[observation, action]` probabilities.
+    Args:
+        policy: An action for each observation, or `[observation, action]` probabilities.
+        n_actions: The number of actions, where `policy` lists actions. By default, one more than
+            the largest.
+
+    Returns:
+        A controller whose state is the action that it chose.
+
+    Raises:
+        ValueError: If `policy` holds neither actions nor distributions.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> action, state = exact.reactive([1, 0]).predict(0)
+        >>> int(action)
+        1
     """
     table = as_probabilities("policy", policy)
     if table.ndim not in (1, 2) or not table.size:
@@ -106,7 +150,25 @@ def reactive(policy: ArrayLike, n_actions: int | None = None) -> Controller:
 
 
 def clock(actions: ArrayLike, n_observations: int, n_actions: int | None = None) -> Controller:
-    """Plays `actions` in a cycle, blind to the observations. Its state is the phase."""
+    """Make a controller that plays a cycle of actions, whatever it observes.
+
+    Args:
+        actions: The cycle.
+        n_observations: The number of observations that the environment has.
+        n_actions: The number of actions. By default, one more than the largest in the cycle.
+
+    Returns:
+        A controller whose state is the phase.
+
+    Raises:
+        ValueError: If `actions` is empty or holds something other than an action.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> clock = exact.clock([0, 0, 1, 1], n_observations=2)
+        >>> round(exact.measures("Parity-v0", clock).a_star, 6)
+        2.0
+    """
     act = _one_hot("actions", actions, n_actions)
     period = len(act)
     shape = (period, check_integer("n_observations", n_observations), period)
@@ -118,20 +180,54 @@ def clock(actions: ArrayLike, n_observations: int, n_actions: int | None = None)
 def pattern_follower(
     pattern: Iterable[Hashable] = (2, 1, 1), alphabet: Iterable[Hashable] | int | None = None
 ) -> Controller:
-    """Never errs on RepeatingPattern with these arguments: a clock that starts in phase."""
+    """Make a controller that never errs on `RepeatingPattern-v0`.
+
+    Args:
+        pattern: The environment's pattern.
+        alphabet: The environment's alphabet.
+
+    Returns:
+        A `clock` that starts in phase with the pattern.
+
+    Raises:
+        ValueError: If the environment would refuse these arguments.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> exact.pattern_follower("abb")
+        <Controller: 3 states, 3 observations, 2 actions>
+    """
     env = RepeatingPatternEnv(pattern, alphabet=alphabet)
     actions = [env.alphabet.index(symbol) for symbol in env.pattern]
     return clock(actions, env.model.n_observations, env.model.n_actions)
 
 
 def parity() -> Controller:
-    """Never errs on Parity. Its state is the parity of the bits so far."""
+    """Make a controller that never errs on `Parity-v0`.
+
+    Returns:
+        A controller whose state is the parity of the bits so far.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> round(exact.measures("Parity-v0", exact.parity(), "observation").synergy, 6)
+        1.0
+    """
     held, bit = np.ogrid[:2, :2]
     return Controller([1, 0], np.eye(2)[held ^ bit], np.eye(2))
 
 
 def cue_keeper() -> Controller:
-    """Never errs on TMaze. Its state is the cue: 0 up, 1 down, and 2 before it has seen one."""
+    """Make a controller that never errs on `TMaze-v0`.
+
+    Returns:
+        A controller whose state is the cue: 0 up, 1 down, and 2 before it has seen one.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> round(exact.measures("TMaze-v0", exact.cue_keeper(), "observation").a_m, 2)
+        0.91
+    """
     moved = np.tile(np.arange(3)[:, None], JUNCTION + 1)
     moved[:, [CUE_UP, CUE_DOWN]] = 0, 1
     return Controller([0, 0, 1], np.eye(3)[moved], np.array([[1, 0], [0, 1], [0.5, 0.5]]))

@@ -2,12 +2,14 @@
 
 With `history=m`, E is the window (E[t], ..., E[t−m]). No window spans two episodes, so the first m
 steps of each episode give no triple. The table is found by weighting each pair by how often a
-window opens there, and following it for m more steps while noting E.
+window starts there, and following it for m more steps while noting E.
 """
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from autonomy_gym._utils.checks import check_choice, check_integer
@@ -15,7 +17,7 @@ from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.exact.closed_loop.chain import ClosedLoop
 from autonomy_gym.exact.closed_loop.controllers import Controller
 from autonomy_gym.exact.markov.merging import number_labels
-from autonomy_gym.exact.models import tabular_model
+from autonomy_gym.exact.models import ModelSource, tabular_model
 from autonomy_gym.information.joint import JointTable, number_pairs
 from autonomy_gym.information.measures import Measures
 from autonomy_gym.information.pid.decomposition import METHODS
@@ -24,20 +26,41 @@ MAX_HISTORY, MAX_EPISODE_STEPS, MAX_WINDOW_ENTRIES = 1_000, 10**6, 4 * 10**6
 
 
 def measures(
-    env: Any,
-    controller: Any,
-    env_state: Any = "state",
+    env: ModelSource,
+    controller: Controller | tuple[ArrayLike, ArrayLike, ArrayLike],
+    env_state: str | Iterable[Hashable] = "state",
     history: int = 0,
     episode_steps: int | None = None,
     *,
     pid: str = "broja",
 ) -> Measures:
-    """The exact measures of a finite-state controller in a tabular environment.
+    """Compute the exact measures of a finite-state controller in a tabular environment.
 
-    `env_state` is "state", "observation", or a sequence with a label for each state. With
-    `episode_steps=T` the triples of an episode cut at T steps are pooled. With None they are those
-    of the long run, in which termination restarts environment and controller. A time limit on
-    `env` is not read.
+    Args:
+        env: An environment with a tabular model, its id, or a `TabularModel`. Its time limit is
+            not read.
+        controller: A `Controller`, or its three tables as a tuple or as any object's attributes.
+        env_state: What E is: `"state"`, `"observation"`, or a label for each state.
+        history: How many earlier values of E are conditioned on, besides the present one.
+        episode_steps: Pool the triples of an episode that is cut after this many steps. By
+            default they are those of the long run, in which termination restarts both environment
+            and controller.
+        pid: The decomposition, `"broja"` or `"sx"`.
+
+    Returns:
+        The measures of the triple (S', S, E), in bits.
+
+    Raises:
+        NoModelError: If `env` has no tabular model.
+        ValueError: If the controller doesn't fit the environment, an argument is out of range, or
+            the table would be past the size limits.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from autonomy_gym import exact
+        >>> env = gym.make("autonomy_gym/RepeatingPattern-v0", hide_prob=0.9)
+        >>> round(exact.measures(env, exact.pattern_follower(), "observation").a_m, 2)
+        1.49
     """
     check_choice("pid", pid, METHODS)
     history = check_integer("history", history, minimum=0, maximum=MAX_HISTORY)
@@ -47,11 +70,11 @@ def measures(
     loop = ClosedLoop.of(model, Controller.read(controller), _labels(env_state, model.n_states))
     _check_window_size(loop, history)
     if episode_steps is None:
-        openings = loop.long_run_visits()
+        window_starts = loop.long_run_visits()
     else:
-        openings = loop.episode_visits(episode_steps - history)
+        window_starts = loop.episode_visits(episode_steps - history)
     return Measures.from_joint(
-        _tabulate(loop, openings, history),
+        _tabulate(loop, window_starts, history),
         pid=pid,
         history=history,
         agent_state="memory",
@@ -71,14 +94,14 @@ def _labels(env_state: Any, n_states: int) -> Ints | None:
     return np.arange(n_states) if env_state == "state" else None
 
 
-def _tabulate(loop: ClosedLoop, openings: Floats, history: int) -> JointTable:
+def _tabulate(loop: ClosedLoop, window_starts: Floats, history: int) -> JointTable:
     # weights[window so far, pair]
-    weights = sparse.csr_array(openings[None])
+    weights = sparse.csr_array(window_starts[None])
     if history:
         steps, symbol, target = _steps_by_symbol(loop)
     for _ in range(history):
         window, outcome, mass = _extend(weights, steps, symbol)
-        shape = (window.max(initial=0) + 1, len(openings))
+        shape = (window.max(initial=0) + 1, len(window_starts))
         weights = sparse.csr_array((mass, (window, target[outcome])), shape=shape)
 
     reads, symbol, next_memory, memory = _by_outcome(

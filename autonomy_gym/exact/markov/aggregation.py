@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 
 from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.exact.markov.elimination import shares, stationary_masses
-from autonomy_gym.exact.markov.ordering import TooEntangledError
+from autonomy_gym.exact.markov.ordering import FillInError
 
 # Runs that meet within _AGREEMENT go on until only rounding keeps them apart.
 _AGREEMENT, _ROUNDING = 1e-10, 1e-14
@@ -45,7 +45,7 @@ def settled_masses(rates: sparse.csr_array) -> Floats | None:
     while len(gaps) <= 2 * patience:
         try:
             runs = [_one_round(visits, step, block, bridges) for visits in runs]
-        except (FloatingPointError, TooEntangledError):
+        except (FloatingPointError, FillInError):
             return None
         gaps.append(np.ptp(np.log(runs[0] / runs[1])))
         if gaps[-1] > _AGREEMENT and _is_hopeless(gaps, patience):

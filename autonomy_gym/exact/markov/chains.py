@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from autonomy_gym._utils.checks import check_distributions
-from autonomy_gym._utils.types import Bools, Floats, Ints
+from autonomy_gym._utils.types import Bools, Floats, Ints, MatrixLike
 from autonomy_gym.exact.markov.aggregation import settled_masses
 from autonomy_gym.exact.markov.elimination import shares, stationary_masses
 
@@ -24,12 +24,28 @@ from autonomy_gym.exact.markov.elimination import shares, stationary_masses
 _LARGE_CLASS = 1_500
 
 
-def long_run_distribution(transitions: Any, initial: ArrayLike) -> Floats:
-    """The share of time that a chain spends in each state in the long run.
+def long_run_distribution(transitions: MatrixLike, initial: ArrayLike) -> Floats:
+    """Find the share of time that a Markov chain spends in each state in the long run.
 
-    `transitions[i, j]` is the probability of a step from i to j, dense or sparse, and `initial`
-    the distribution of the first state. The chain may be periodic, reducible or nearly
-    decoupled. The diagonal is taken to be whatever makes a row sum to exactly 1.
+    The chain may be periodic, reducible or nearly decoupled. The diagonal is taken to be whatever
+    makes a row sum to exactly 1.
+
+    Args:
+        transitions: `transitions[i, j]` is the probability of a step from i to j. It may be dense
+            or sparse.
+        initial: The distribution of the first state.
+
+    Returns:
+        The limit of the mean distribution over the first n steps.
+
+    Raises:
+        ValueError: If the shapes don't agree, a row is no distribution, or solving would take more
+            than 8 GB.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> exact.long_run_distribution([[0, 1], [1, 0]], initial=[1, 0])
+        array([0.5, 0.5])
     """
     matrix, start = checked_chain(transitions, initial)
     states = np.flatnonzero(reachable(matrix, np.flatnonzero(start)))

@@ -5,7 +5,7 @@ Removing state k from a chain, and watching only the others, leaves the rates
     P[i, j] + P[i, k] P[k, j] / s_k,    with s_k the sum of P[k, j] over the others.
 
 Grassmann, Taksar and Heyman's sum s_k stands in for 1 − P[k, k], so no digit is lost by
-cancellation. What remains is underflow: the chance to cross a chain against its drift is easily
+cancellation. What remains is underflow: the odds to cross a chain against its drift is easily
 1e-1000, and may still decide the answer. So a *wide* number is a pair (value, level) that stands
 for value × TINY^level, with the value at least TINY. A product of two values never underflows,
 and blocks in which all levels are 0 go through BLAS.

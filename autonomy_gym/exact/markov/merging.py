@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from autonomy_gym._utils.types import Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints, MatrixLike
 from autonomy_gym.exact.markov.chains import checked_chain, long_run_distribution
 from autonomy_gym.information.joint import JointTable
 from autonomy_gym.information.measures import Measures
@@ -25,15 +25,41 @@ Labeling: TypeAlias = Callable[[int], Hashable] | Iterable[Hashable]
 
 @dataclass(frozen=True, eq=False)
 class MergedChain:
-    """Merged state k has the label `labels[k]`. Labels with no long-run mass are left out."""
+    """A chain whose states are labels. Labels with no long-run mass are left out.
+
+    Attributes:
+        labels: The label of each merged state.
+        distribution: The long-run share of each.
+        transitions: The probability of a step between them, in the long run.
+    """
 
     labels: list[Any]
     distribution: Floats
     transitions: sparse.csr_array
 
 
-def merge_states(transitions: Any, initial: ArrayLike, label: Labeling) -> MergedChain:
-    """Merge states with equal labels. `label` is a function of the state, or lists each one's."""
+def merge_states(transitions: MatrixLike, initial: ArrayLike, label: Labeling) -> MergedChain:
+    """Merge the states of a chain that have equal labels, weighted by the long run.
+
+    Args:
+        transitions: `transitions[i, j]` is the probability of a step from i to j. It may be dense
+            or sparse.
+        initial: The distribution of the first state.
+        label: A hashable label for each state, as a sequence or a function of the state.
+
+    Returns:
+        The merged chain. It is true of any one step, though the labels need not be Markov.
+
+    Raises:
+        ValueError: If this is no Markov chain, or `label` doesn't label each state.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> cycle = [[0, 1, 0], [0, 0, 1], [1, 0, 0]]
+        >>> merged = exact.merge_states(cycle, [1, 0, 0], ["low", "low", "high"])
+        >>> merged.labels, merged.transitions.toarray().tolist()
+        (['low', 'high'], [[0.5, 0.5], [1.0, 0.0]])
+    """
     matrix, start = checked_chain(transitions, initial)
     numbers, labels = number_labels("label", label, len(start))
     occupancy = long_run_distribution(matrix, start)
@@ -50,19 +76,42 @@ def merge_states(transitions: Any, initial: ArrayLike, label: Labeling) -> Merge
 
 
 def chain_measures(
-    transitions: Any,
+    transitions: MatrixLike,
     initial: ArrayLike,
     agent_state: Labeling,
     env_state: Labeling,
     *,
     pid: str = "broja",
 ) -> Measures:
-    """The long-run measures of a chain in which S and E are both labels of the state."""
+    """Compute the long-run measures of a chain in which S and E are labels of the state.
+
+    Args:
+        transitions: `transitions[i, j]` is the probability of a step from i to j. It may be dense
+            or sparse.
+        initial: The distribution of the first state.
+        agent_state: S for each state, as a sequence or a function of the state.
+        env_state: E for each state, likewise.
+        pid: The decomposition, `"broja"` or `"sx"`.
+
+    Returns:
+        The measures of the triple (S', S, E), in bits.
+
+    Raises:
+        ValueError: If this is no Markov chain, or a labeling doesn't label each state.
+
+    Example:
+        >>> import numpy as np
+        >>> from autonomy_gym import exact
+        >>> counter = np.roll(np.eye(8), 1, axis=1)
+        >>> measures = exact.chain_measures(counter, counter[0], range(8), lambda state: state % 2)
+        >>> round(measures.a_m, 6)
+        2.0
+    """
     return Measures.from_joint(chain_table(transitions, initial, agent_state, env_state), pid=pid)
 
 
 def chain_table(
-    transitions: Any, initial: ArrayLike, agent_state: Labeling, env_state: Labeling
+    transitions: MatrixLike, initial: ArrayLike, agent_state: Labeling, env_state: Labeling
 ) -> JointTable:
     """The long-run share of each triple (S', S, E)."""
     matrix, start = checked_chain(transitions, initial)

@@ -33,7 +33,7 @@ class Plan(NamedTuple):
     parent: Ints
 
 
-class TooEntangledError(ValueError):
+class FillInError(ValueError):
     """Elimination would take more memory than the limit."""
 
     def __str__(self) -> str:
@@ -50,7 +50,7 @@ def plan_elimination(links: sparse.csr_array) -> Plan:
     order = _minimum_degree_order(links)
     parent, n_later = _forest(indptr, indices, order, MAX_BYTES // _BYTES_PER_LINK)
     if not len(parent):
-        raise TooEntangledError(len(order))
+        raise FillInError(len(order))
     head, widths, subtree = _merge_into_fronts(parent, n_later)
     # With the largest subtree first, few fronts are ever open at once.
     place = _postorder(parent, subtree, np.argsort(subtree, kind="stable"))
@@ -59,7 +59,7 @@ def plan_elimination(links: sparse.csr_array) -> Plan:
     widths, sizes = widths[heads], widths[heads] + n_later[heads]
     kept, working = int(sizes @ widths), int(sizes.max()) ** 2
     if _BYTES_PER_LINK * kept + _BYTES_PER_FRONT_ENTRY * working > MAX_BYTES:
-        raise TooEntangledError(len(order))
+        raise FillInError(len(order))
 
     front = np.searchsorted(place[heads], place[head])
     front_parent = np.where(parent[heads] < 0, -1, front[parent[heads]])

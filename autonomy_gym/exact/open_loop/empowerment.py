@@ -7,7 +7,7 @@ blindly, and ends in x. Then
     causal path entropy   S_c = max_w H(x)
     noise entropy         N   = max_w H(x | a),    and   ξ ≤ S_c ≤ ξ + N.
 
-Where no step involves chance, ξ = S_c = log2 of the number of possible ends.
+Where every step is deterministic, ξ = S_c = log2 of the number of possible ends.
 """
 
 import reprlib
@@ -21,17 +21,21 @@ from numpy.typing import ArrayLike
 from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.envs.model import TabularModel
-from autonomy_gym.exact.models import NoModelError, tabular_model
+from autonomy_gym.exact.models import ModelSource, NoModelError, tabular_model
 from autonomy_gym.exact.open_loop.channels import MEASURES, Distribution, OpenLoopSolver
-from autonomy_gym.exact.open_loop.world import World
+from autonomy_gym.exact.open_loop.world import Sensor, World
 
 
 @dataclass(frozen=True, eq=False)
 class ControlValues:
-    """One measure, in arrays of the shape of `states`. The maximum lies in [bits, bits + gap].
+    """Empowerment, causal path entropy or noise entropy, by start state.
 
-    `distributions[state]`, where asked for, maps the action sequences that reach `bits` to their
-    probabilities, the most likely first.
+    Attributes:
+        states: The start states.
+        bits: The value of each, in the shape of `states`.
+        gap: A certified bound on the error. The true maximum lies in [bits, bits + gap].
+        distributions: Where asked for, each state's optimal distribution, as a dict from action
+            sequences to their probabilities, the most likely first.
     """
 
     states: Ints
@@ -41,63 +45,127 @@ class ControlValues:
 
 
 def empowerment(
-    env: Any,
+    env: ModelSource,
     horizon: int,
     *,
     states: ArrayLike | None = None,
-    sensor: Any = None,
+    sensor: Sensor = None,
     distributions: bool = False,
     progress: bool = True,
 ) -> ControlValues:
-    """The most information that `horizon` actions can carry into the end state.
+    """Compute the most information that a sequence of actions can carry into the end state.
 
-    - `env`: an environment with a tabular model, its id, or a `TabularModel`. A state that is
-      entered with `terminated` is never left.
-    - `states`: one start or several. By default, all.
-    - `sensor`: how the end state is seen. By default as it is; `"observation"` for the
-      environment's own observations; or a matrix of P(observation | state).
-    - `distributions`: also return an optimal distribution over action sequences.
-    - `progress`: show a progress bar once the work has taken a while.
+    Args:
+        env: An environment with a tabular model, its id, or a `TabularModel`. A state that is
+            entered with `terminated` is never left.
+        horizon: The number of actions, which are chosen in advance.
+        states: One start state or several. By default, all.
+        sensor: How the end state is seen: by default as it is, `"observation"` for the
+            environment's own observations, or a matrix of P(observation | state).
+        distributions: Whether to return an optimal distribution over action sequences too.
+        progress: Whether to show progress once the work has taken a second.
+
+    Returns:
+        The value of each start state in bits, with a certified bound on its error.
+
+    Raises:
+        NoModelError: If `env` has no tabular model.
+        ValueError: If `states` or `sensor` doesn't fit the model, or `horizon` is past the limits.
+            The message then names the largest that is feasible.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> print(exact.empowerment("Maze-v0", horizon=1, states=0).bits.round(3))  # log2(3 cells)
+        1.585
     """
     return control_values(env, horizon, ["empowerment"], states, sensor, distributions, progress)[0]
 
 
 def causal_path_entropy(
-    env: Any,
+    env: ModelSource,
     horizon: int,
     *,
     states: ArrayLike | None = None,
-    sensor: Any = None,
+    sensor: Sensor = None,
     distributions: bool = False,
     progress: bool = True,
 ) -> ControlValues:
-    """The most entropy that the end state can have. Takes the arguments of `empowerment`."""
+    """Compute the most entropy that the end state can have after a sequence of actions.
+
+    Args:
+        env: An environment with a tabular model, its id, or a `TabularModel`. A state that is
+            entered with `terminated` is never left.
+        horizon: The number of actions, which are chosen in advance.
+        states: One start state or several. By default, all.
+        sensor: How the end state is seen: by default as it is, `"observation"` for the
+            environment's own observations, or a matrix of P(observation | state).
+        distributions: Whether to return an optimal distribution over action sequences too.
+        progress: Whether to show progress once the work has taken a second.
+
+    Returns:
+        The value of each start state in bits, with a certified bound on its error.
+
+    Raises:
+        NoModelError: If `env` has no tabular model.
+        ValueError: If `states` or `sensor` doesn't fit the model, or `horizon` is past the limits.
+            The message then names the largest that is feasible.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> print(exact.causal_path_entropy("Parity-v0", horizon=2, states=0).bits.round(3))
+        2.0
+    """
     return control_values(
         env, horizon, ["causal_path_entropy"], states, sensor, distributions, progress
     )[0]
 
 
 def noise_entropy(
-    env: Any,
+    env: ModelSource,
     horizon: int,
     *,
     states: ArrayLike | None = None,
-    sensor: Any = None,
+    sensor: Sensor = None,
     distributions: bool = False,
     progress: bool = True,
 ) -> ControlValues:
-    """The end state's entropy after the noisiest actions. Takes the arguments of `empowerment`."""
-    return control_values(env, horizon, ["noise_entropy"], states, sensor, distributions, progress)[
-        0
-    ]
+    """Compute the end state's entropy after the noisiest sequence of actions.
+
+    Args:
+        env: An environment with a tabular model, its id, or a `TabularModel`. A state that is
+            entered with `terminated` is never left.
+        horizon: The number of actions, which are chosen in advance.
+        states: One start state or several. By default, all.
+        sensor: How the end state is seen: by default as it is, `"observation"` for the
+            environment's own observations, or a matrix of P(observation | state).
+        distributions: Whether to return an optimal distribution over action sequences too.
+        progress: Whether to show progress once the work has taken a second.
+
+    Returns:
+        The value of each start state in bits, with a certified bound on its error.
+
+    Raises:
+        NoModelError: If `env` has no tabular model.
+        ValueError: If `states` or `sensor` doesn't fit the model, or `horizon` is past the limits.
+            The message then names the largest that is feasible.
+
+    Example:
+        >>> from autonomy_gym import exact
+        >>> print(exact.noise_entropy("Parity-v0", horizon=1, states=0).bits.round(3))
+        1.0
+    """
+    (values,) = control_values(
+        env, horizon, ["noise_entropy"], states, sensor, distributions, progress
+    )
+    return values
 
 
 def control_values(
-    env: Any,
+    env: ModelSource,
     horizon: int,
     measures: Sequence[str],
     states: ArrayLike | None = None,
-    sensor: Any = None,
+    sensor: Sensor = None,
     distributions: bool = False,
     progress: bool = True,
 ) -> list[ControlValues]:
@@ -116,14 +184,14 @@ def control_values(
     ]
 
 
-def dynamics(env: Any, sensor: Any = None) -> TabularModel:
+def dynamics(env: Any, sensor: Sensor = None) -> TabularModel:
     """A model that is true of `env`'s transitions, and of its observations if `sensor` is those."""
     if isinstance(sensor, str):
         return tabular_model(env, ignore=("rewards", "start"))
     return tabular_model(env, ignore=("rewards", "start", "observations"))
 
 
-def shows_state(env: Any) -> bool:
+def shows_state(env: ModelSource) -> bool:
     """Whether `env`'s model says that each observation is the number of the state."""
     try:
         return bool((dynamics(env, "observation").observations.diagonal() == 1).all())

@@ -1,4 +1,4 @@
-"""Counting where an agent can be after exactly n steps, where no step involves chance."""
+"""Counting where an agent can be after exactly n steps, where every step is deterministic."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ BATCH = 64
 
 @kernel
 def count_ends(world: World, starts: Ints, horizon: int) -> Ints:
-    """The number of end states or observations of each start, or 0 where chance has a part."""
+    """The number of end states or observations of each start, or 0 where a step is stochastic."""
     n_states, n_actions, offsets = world.n_states, world.n_actions, world.offsets
     # Bit i of `present[state]` says that `starts[i]` reaches it. `layer` lists the nonzero ones.
     present, following = np.zeros(world.width, np.int64), np.zeros(world.width, np.int64)

@@ -1,6 +1,6 @@
 """The open-loop channel from one state, as a cascade over only the states that it can reach.
 
-Until a step involves chance, all that matters of the actions is where they led, so the first
+Until a step is stochastic, all that matters of the actions is where they led, so the first
 stage chooses one of those states. Each later step is a stage, in which actions that do the same in
 every reachable state count as one choice. The sensor is a last stage with a single choice.
 

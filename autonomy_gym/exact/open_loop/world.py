@@ -2,14 +2,17 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from autonomy_gym._utils.checks import check_choice, check_distributions
-from autonomy_gym._utils.types import Array, Floats, Ints
+from autonomy_gym._utils.types import Array, Floats, Ints, MatrixLike
 from autonomy_gym.envs.model import TabularModel
+
+# How the end state is seen: as it is, as "observation", or by a matrix of P(observation | state).
+Sensor: TypeAlias = str | MatrixLike | None
 
 
 class World(NamedTuple):
@@ -27,7 +30,7 @@ class World(NamedTuple):
     probabilities: Floats
 
     @classmethod
-    def of(cls, model: TabularModel, sensor: Any = None) -> "World":
+    def of(cls, model: TabularModel, sensor: Sensor = None) -> "World":
         blocks = [model.transitions()]
         if sensor is not None:
             blocks.append(_sensor_matrix(model, sensor))

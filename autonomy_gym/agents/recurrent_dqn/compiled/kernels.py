@@ -84,7 +84,7 @@ def _unroll(
             h[0, b, j], c[0, b, j] = memory[b, 0, 0, j], memory[b, 1, 0, j]
     for t in range(steps):
         write_inner_products(gates[t], h[t], recurrent)
-        _advance(gates[t], drive, index[t], bias, c[t], h[t + 1], c[t + 1])
+        _step_forward(gates[t], drive, index[t], bias, c[t], h[t + 1], c[t + 1])
         for b in range(batch if t < len(waiting) else 0):
             for j in range(hidden if waiting[t, b] else 0):
                 h[t + 1, b, j], c[t + 1, b, j] = h[t, b, j], c[t, b, j]
@@ -94,7 +94,7 @@ def _unroll(
 
 
 @subroutine
-def _advance(
+def _step_forward(
     gates: Floats, drive: Floats, rows: Ints, bias: Floats, c: Floats, new_h: Floats, new_c: Floats
 ) -> None:
     """One step. `gates` goes from the recurrent term to (input, forget, candidate, output)."""
@@ -166,10 +166,10 @@ def _huber_loss(
 
 
 @subroutine
-def _retreat(
+def _step_backward(
     gates: Floats, d_drive: Floats, rows: Ints, c: Floats, new_c: Floats, d_h: Floats, d_c: Floats
 ) -> None:
-    """Undo `_advance`: `gates` become derivatives by their inputs, and `d_c` moves a step back."""
+    """`gates` become derivatives by their inputs, and `d_c` moves a step back."""
     n = c.shape[1]
     for b in range(len(c)):
         gate, d_driven = gates[b], d_drive[rows[b]]
@@ -210,7 +210,7 @@ def _backpropagate(
     d_c = np.zeros((batch, hidden), np.float32)
     d_drive = np.zeros((len(activations[0]), 4 * hidden), np.float32)
     for t in range(steps - 1, -1, -1):
-        _retreat(gates[t], d_drive, index[t], c[t], c[t + 1], d_h[t], d_c)
+        _step_backward(gates[t], d_drive, index[t], c[t], c[t + 1], d_h[t], d_c)
         if t > 0:
             add_product(d_h[t - 1], gates[t], _weights(parameters, layout[RECURRENT_MAP]))
     d_out = gates[:steps].reshape(rows, 4 * hidden)

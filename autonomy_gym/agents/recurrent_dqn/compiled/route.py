@@ -106,7 +106,7 @@ class CompiledRoute:
             is_stock = are_stock([optimizer]) and not has_hooks(*online.parameters)
             target = self._flatten(policy, "q_net_target") if is_stock else None
             with th.inference_mode(False), th.no_grad():
-                self._learner = target and (target, FlatAdam(optimizer, online))
+                self._learner = (target, FlatAdam(optimizer, online)) if target else None
             states = self._learner[1].states if self._learner else []
             tensors = [*network.parameters(), *(t for state in states for t in state.values())]
             self._updating = Snapshot([optimizer, *network.modules()], tensors, states)

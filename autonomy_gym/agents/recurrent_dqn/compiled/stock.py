@@ -75,7 +75,8 @@ class Snapshot:
 
     def _list_entries(self) -> list[Any]:
         entries: list[Any] = []
-        for table in (*map(getitem, *self._tables), *self._dicts):
+        tables: list[Any] = [*map(getitem, *self._tables), *self._dicts]
+        for table in tables:
             entries += table.values()
         return entries
 
