@@ -19,6 +19,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
 from autonomy_gym._utils.checks import check_choice, check_integer, check_probability
+from autonomy_gym._utils.exploration import epsilon_greedy
 from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.agents.recurrent_dqn.buffers import (
     DictSequenceReplayBuffer,
@@ -289,10 +290,8 @@ class RecurrentDQN(DQN):
         self._memory, self._next_memory = after, None
 
     def _explore(self, actions: Ints, rate: float, draw: Callable[..., Floats]) -> Ints:
-        """Each environment tosses its own coin."""
-        coins, choices = draw((2, *actions.shape))
         n_actions = int(self.action_space.n)  # type: ignore[attr-defined]
-        return np.where(coins < rate, (choices * n_actions).astype(np.int64), actions)
+        return epsilon_greedy(actions, rate, n_actions, draw)
 
     def _update_in_torch(self, batches: Iterator[Sequences]) -> Iterator[float]:
         """Take a step on each batch, and yield its loss."""

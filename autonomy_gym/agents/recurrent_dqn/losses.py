@@ -11,6 +11,7 @@ from typing import Any
 import torch as th
 from torch.nn.functional import smooth_l1_loss
 
+from autonomy_gym._utils.lstm import lstm_step
 from autonomy_gym.agents.recurrent_dqn.buffers import Sequences
 from autonomy_gym.agents.recurrent_dqn.network import RecurrentQNetwork
 
@@ -52,7 +53,7 @@ def _unroll(
     if burn_in:
         with th.no_grad():
             for features, waits in zip(encode(first, burn_in), waiting[..., None], strict=True):
-                _, (new_h, new_c) = network.lstm(features[None], (h, c))
+                _, (new_h, new_c) = lstm_step(network.lstm, features, (h, c))
                 h, c = th.where(waits, h, new_h), th.where(waits, c, new_c)
     outputs, _ = network.lstm(encode(first + burn_in, length), (h, c))
     values: th.Tensor = network.head(outputs)

@@ -8,7 +8,7 @@ from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from torch import nn
 
-Memory = tuple[th.Tensor, th.Tensor]
+from autonomy_gym._utils.lstm import Memory, lstm_step
 
 
 class RecurrentQNetwork(BaseModel):
@@ -46,5 +46,5 @@ class RecurrentQNetwork(BaseModel):
 
     def forward(self, observations: Any, memory: Memory) -> tuple[th.Tensor, Memory]:
         """One step: the action values, and the memory after reading the observations."""
-        outputs, memory = self.lstm(self.encode(observations)[None], memory)
-        return self.head(outputs[0]), memory
+        outputs, memory = lstm_step(self.lstm, self.encode(observations), memory)
+        return self.head(outputs), memory

@@ -11,9 +11,10 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.dqn.policies import DQNPolicy
 
 from autonomy_gym._utils.checks import check_choice, check_integer
+from autonomy_gym._utils.lstm import Memory
 from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.agents.recurrent_dqn.compiled.route import CompiledRoute
-from autonomy_gym.agents.recurrent_dqn.network import Memory, RecurrentQNetwork
+from autonomy_gym.agents.recurrent_dqn.network import RecurrentQNetwork
 
 
 class MlpLstmPolicy(DQNPolicy):
