@@ -168,3 +168,14 @@ def test_labels_are_not_read_as_mathematics():
         figure = draw()
         figure.draw_without_rendering()
     assert r"\$name\$" in figure.axes[0].get_title()
+
+
+@pytest.mark.filterwarnings("ignore::autonomy_gym.estimation.EstimationWarning")
+def test_the_authors_random_initial_memory_counts_as_autonomy(reference):
+    recorded = np.load(reference / "pattern_published_memory.npz")
+    others = recorded["env_states"], ag.Bins(15, recorded["bounds"])
+    found = [
+        np.mean([ag.estimate(memory, *others, burn_in=steps).a_m for memory in recorded["memory"]])
+        for steps in (0, 3)
+    ]
+    assert found == pytest.approx([0.80, 0.27], abs=0.005)
