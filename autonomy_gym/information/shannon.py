@@ -13,16 +13,19 @@ NATS_PER_BIT = log(2)
 
 
 class ShannonTerms(NamedTuple):
-    """The target's entropy, alone and given each set of sources."""
+    """The target's entropy, alone and given each set of sources.
+
+    Attributes:
+        entropy: H(T).
+        given_1: H(T | S1), exactly 0 where T is a function of S1.
+        given_2: H(T | S2).
+        given_both: H(T | S1, S2).
+    """
 
     entropy: float
-    """H(T)"""
     given_1: float
-    """H(T | S1), exactly 0 where T is a function of S1."""
     given_2: float
-    """H(T | S2)"""
     given_both: float
-    """H(T | S1, S2)"""
 
     @property
     def information_1(self) -> float:
