@@ -208,6 +208,9 @@ OTHER_CHANGES = {
         p.predict(0),
         p.q_net.head.register_forward_hook(lambda _, __, out: 2 * out),
     ),
+    "hook put in its table": lambda p: p.q_net.head._forward_hooks.update(
+        {-1: lambda _, __, out: 2 * out}
+    ),
     "target's hook": lambda p: p.q_net_target.head.register_forward_hook(lambda _, __, out: -out),
     "backward hook": lambda p: p.q_net.head.register_full_backward_pre_hook(
         lambda _, g: (2 * g[0],)
@@ -302,6 +305,17 @@ def test_a_replaced_policy_trains_as_in_torch(replace):
     fast.policy, slow.policy = replace(fast.policy), replace(slow.policy)
     assert_acts_like_torch(fast, slow)
     assert_trains_like_torch(fast, slow)
+
+
+def test_acting_under_autocast_is_left_to_torch():
+    fast, slow = trained_pair()
+    fast.policy.load_state_dict(slow.policy.state_dict())
+    state = fast.initial_state(3)
+    precise = fast.predict(np.arange(3), state)[1]
+    with torch.autocast("cpu"):
+        rounded = [model.predict(np.arange(3), state)[1] for model in (fast, slow)]
+    np.testing.assert_array_equal(*rounded)
+    assert not np.allclose(rounded[0], precise, atol=1e-5)
 
 
 def test_a_view_of_a_parameter_follows_training():

@@ -99,7 +99,7 @@ class CompiledRoute:
     def _check_updating(
         self, policy: Any, online: FlatNetwork
     ) -> tuple[FlatNetwork, FlatAdam] | None:
-        optimizer, network = policy.optimizer, policy.q_net_target
+        optimizer = policy.optimizer
         if not _is_plain_adam(optimizer, online.parameters):
             return None
         if self._updating is None or not self._updating.holds():
@@ -107,6 +107,7 @@ class CompiledRoute:
             target = self._flatten(policy, "q_net_target") if is_stock else None
             with th.inference_mode(False), th.no_grad():
                 self._learner = (target, FlatAdam(optimizer, online)) if target else None
+            network = policy.q_net_target
             states = self._learner[1].states if self._learner else []
             tensors = [*network.parameters(), *(t for state in states for t in state.values())]
             self._updating = Snapshot([optimizer, *network.modules()], tensors, states)

@@ -57,9 +57,11 @@ class Snapshot:
             (attributes, name)
             for attributes in self._attributes
             for name, value in attributes.items()
-            if isinstance(value, dict) and value
+            if isinstance(value, dict)
         ]
-        self._tables = tuple(zip(*tables, strict=True))
+        # Most are empty, and those are quicker to check.
+        self._empty = [getitem(*table) for table in tables if not getitem(*table)]
+        self._tables = tuple(zip(*(table for table in tables if getitem(*table)), strict=True))
         self._had_hooks = has_hooks(*objects, *tensors)
         # Kept, so that no other object can take over one of their ids.
         self._entries = self._list_entries()
@@ -67,7 +69,7 @@ class Snapshot:
 
     def holds(self) -> bool:
         try:
-            if self._attributes != self._copies or self._mark() != self._marks:
+            if any(self._empty) or self._attributes != self._copies or self._mark() != self._marks:
                 return False
         except (RuntimeError, ValueError):  # An array or a tensor was replaced.
             return False
@@ -82,7 +84,7 @@ class Snapshot:
 
     def _mark(self) -> list[Any]:
         return [
-            # It counts every hook that was ever registered, on anything.
+            # It counts every hook that was ever registered, also on tensors and globally.
             RemovableHandle.next_id,
             *map(id, self._list_entries()),
             *map(type, self._objects),
