@@ -1,35 +1,43 @@
 """The callback that logs autonomy, closure and their decomposition while an agent trains."""
 
+import sys
 import warnings
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from stable_baselines3.common.callbacks import BaseCallback
 
+from autonomy_gym._utils.checks import check_choice
 from autonomy_gym.analysis.autonomy import Observer
 from autonomy_gym.analysis.behavior import LIVE
+from autonomy_gym.analysis.options import MeasureOptions, spelled_out
 from autonomy_gym.analysis.reliance import interventions
 from autonomy_gym.analysis.reliance.horizon import lag_curve
 from autonomy_gym.callbacks import tags
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
-from autonomy_gym.estimation import Discretizer, EstimationWarning, Estimator, Trajectories
+from autonomy_gym.estimation import EstimationWarning, Trajectories
+from autonomy_gym.estimation.samples import MIN_SAMPLES
 from autonomy_gym.information.measures import MEASURE_ATOMS, tag
-from autonomy_gym.rollouts.agent_state import AgentState
-from autonomy_gym.rollouts.budget import DEFAULT_STEPS, ENDLESS_LANES, Budget
-from autonomy_gym.rollouts.env_state import EnvState
-from autonomy_gym.rollouts.environments.evaluation_envs import Perturbation
+from autonomy_gym.rollouts.budget import ENDLESS_LANES
+from autonomy_gym.rollouts.environments.evaluation_envs import UncopyableError
+from autonomy_gym.rollouts.environments.layers import EnvLike, Perturbation
+from autonomy_gym.rollouts.environments.pickling import CopyError
+from autonomy_gym.rollouts.environments.sources import WHAT_TO_PASS
 from autonomy_gym.rollouts.episodes import Episode, performance
 from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.replay import Moments
+from autonomy_gym.rollouts.frozen import FrozenModel
+from autonomy_gym.rollouts.listening import Listener
+from autonomy_gym.rollouts.replay import RecordedSteps
 
 LIVE_SWAPS = 1_000
 
 
 class AutonomyCallback(PeriodicCallback):
-    """Measure any SB3 agent as it trains, and leave its training exactly as it would have been.
+    """Measure any SB3 agent as it trains, and leave its training as it would have been.
 
     Results go to the model's logger, to a CSV file and to `results`.
 
@@ -37,6 +45,8 @@ class AutonomyCallback(PeriodicCallback):
         eval_env: An id, a factory, an environment or a vector environment to measure on. By
             default, copies of the training environment.
         eval_freq: Timesteps between measurements. By default there are about 50 in a run.
+        source: "rollouts" plays the frozen policy. "training" steps no environment: it replays the
+            latest steps of training through that policy. "auto" does so where it cannot copy.
         perturbations: Wrappers, or functions from an environment to a wrapped one, under each of
             which the success and the return are logged. A dict gives them names.
         behavior: For a recurrent agent, also log the behavioral measures and `action_shift`.
@@ -46,29 +56,34 @@ class AutonomyCallback(PeriodicCallback):
         save_rollouts: A folder in which to keep each measurement's trajectories.
         prefix: Put before every tag, to tell two callbacks of one run apart.
         callback_after_eval: Called after each measurement. If it returns False, training stops.
+        **options: Those of `measure`, from `n_steps` to `intervals`.
 
-    The remaining options are those of `measure`.
+    Attributes:
+        results: A `Result` for each measurement.
+        failures: The timestep and the error of each measurement that failed.
+
+    Raises:
+        ValueError: If an option is invalid. From `learn`, if the environment does not fit the
+            agent, or an option needs rollouts that cannot be had.
+
+    Example:
+        >>> from stable_baselines3 import PPO
+        >>> from autonomy_gym.callbacks import AutonomyCallback
+        >>> callback = AutonomyCallback(eval_freq=64)
+        >>> _ = PPO("MlpPolicy", "CartPole-v1", n_steps=64).learn(64, callback)
+        >>> [(result.timesteps, result.measures.a_m) for result in callback.results]
+        [(0, 0.0), (64, 0.0)]
     """
 
     name = "autonomy"
 
+    @spelled_out(MeasureOptions)
     def __init__(
         self,
-        eval_env: Any = None,
+        eval_env: EnvLike | None = None,
         eval_freq: int | None = None,
         *,
-        n_steps: int = DEFAULT_STEPS,
-        n_episodes: int | None = None,
-        deterministic: bool = True,
-        env_state: EnvState = None,
-        agent_state: AgentState = "memory",
-        seed: int = 0,
-        discretizer: Discretizer | None = None,
-        history: int = 0,
-        pid: str = "broja",
-        burn_in: int = 0,
-        condition_on_time: bool = False,
-        intervals: bool = True,
+        source: Literal["auto", "rollouts", "training"] = "auto",
         perturbations: Mapping[str, Perturbation] | Iterable[Perturbation] | None = None,
         behavior: bool = True,
         return_drop: bool = False,
@@ -77,91 +92,136 @@ class AutonomyCallback(PeriodicCallback):
         save_rollouts: str | Path | None = None,
         prefix: str = "",
         callback_after_eval: BaseCallback | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(
             eval_freq, csv_path=csv_path, prefix=prefix, callback_after_eval=callback_after_eval
         )
-        self.eval_env, self.budget = eval_env, Budget.checked(n_steps, n_episodes)
-        self.deterministic, self.seed = deterministic, seed
         if not isinstance(save_rollouts, str | Path | None):
             raise ValueError(f"save_rollouts must be the path of a folder, got {save_rollouts!r}.")
-        self.estimator = Estimator(
-            discretizer, history, pid, burn_in, condition_on_time, intervals, seed
-        )
-        self.agent_state, self.env_state = agent_state, env_state
+        self.eval_env = eval_env
+        self.source = check_choice("source", source, ("auto", "rollouts", "training"))
+        self.estimator = self.options = MeasureOptions(**options)
+        self.budget = replace(self.options.budget, min_lanes=ENDLESS_LANES if horizon else 1)
         self.perturbations = _named(perturbations or ())
         self.behavior, self.return_drop, self.horizon = behavior, return_drop, horizon
         self.save_rollouts = None if save_rollouts is None else Path(save_rollouts)
         self._unsaved: Trajectories | None = None
         self._flags_told: set[tuple[bool, bool]] = set()
+        self._frozen: FrozenModel | None = None
+        self._first_result: Result | None = None
+        if source == "training" and eval_env is not None:
+            raise ValueError('source="training" plays no eval_env. Leave one of the two out.')
+        if source == "training":
+            self._refuse_to_listen('source="training" plays none. Leave one of the two out.')
 
     def _open(self) -> str:
-        self.evaluation = Evaluation(
-            self.model, self.eval_env, seed=self.seed, deterministic=self.deterministic
+        if isinstance(self._frozen, Listener) and self._frozen.resume(self.model):
+            return self._observer.description
+        self._close()
+        if self.source != "training":
+            try:
+                return self._open_rollouts()
+            except CopyError as error:
+                is_own_env = self.eval_env is None or isinstance(error, UncopyableError)
+                if self.source == "rollouts" or not is_own_env:
+                    raise
+                why = f"the training environment cannot be copied: {error.cause}."
+            self._refuse_to_listen(f"{why} {WHAT_TO_PASS}")
+            print(f"AutonomyCallback listens to training, since {why}", file=sys.stderr)
+        return self._open_listener()
+
+    def _open_rollouts(self) -> str:
+        options = self.options
+        evaluation = Evaluation(
+            self.model, self.eval_env, seed=options.seed, deterministic=options.deterministic
         )
-        with self.evaluation.frozen(refresh=False):
-            return self._prepare()
-
-    def _close(self) -> None:
-        self.evaluation.close()
-
-    def _measure(self, timesteps: int) -> Result:
-        with self.evaluation.frozen():
-            return self._measure_frozen(timesteps)
-
-    def _prepare(self) -> str:
-        if self.horizon:
-            self.budget = replace(self.budget, min_lanes=ENDLESS_LANES)
-        is_wanted = self.behavior or self.return_drop or self.horizon
-        self._probes_memory = is_wanted and self.evaluation.agent.is_recurrent
-        self._observer = Observer(
-            self.evaluation, self.agent_state, self.env_state, for_probing=self._probes_memory
-        )
+        with evaluation.frozen():
+            self._observe(evaluation)
+            # Only playing shows for sure that the copies serve.
+            episodes = self._observer.record(self.budget)
+            self._first_result = self._analyze(evaluation, episodes, self.num_timesteps)
         return self._observer.description
 
-    def _measure_frozen(self, timesteps: int) -> Result:
-        episodes = self._observer.record(self.budget)
+    def _open_listener(self) -> str:
+        listener = Listener(self.model, seed=self.options.seed)
+        with listener.frozen():
+            self._observe(listener)
+        listener.start(self.budget, self._observer.recording)
+        # `learn` tells no callback when it ends in an error.
+        weakref.finalize(self, listener.stream.pause)
+        return self._observer.description
+
+    def _refuse_to_listen(self, why: str) -> None:
+        for option in ("perturbations", "return_drop"):
+            if getattr(self, option):
+                raise ValueError(f"The option {option} needs rollouts, but {why}")
+
+    def _observe(self, frozen: FrozenModel) -> None:
+        self._frozen = frozen
+        is_wanted = self.behavior or self.return_drop or self.horizon
+        self._probes_memory = is_wanted and frozen.agent.is_recurrent
+        choices = self.options.agent_state, self.options.env_state
+        self._observer = Observer(frozen, *choices, for_probing=self._probes_memory)
+
+    def _close(self) -> None:
+        if self._frozen is not None:
+            self._frozen.close()
+
+    def _measure(self, timesteps: int) -> Result | None:
+        if (first := self._first_result) is not None:
+            self._first_result = None
+            return replace(first, run=self.run, timesteps=timesteps)
+        assert self._frozen is not None
+        with self._frozen.frozen():
+            episodes = self._observer.record(self.budget)
+            if isinstance(self._frozen, Listener) and not self._has_heard_enough(episodes):
+                return None
+            return self._analyze(self._frozen, episodes, timesteps)
+
+    def _has_heard_enough(self, episodes: list[Episode]) -> bool:
+        skipped = max(self.options.history, self.options.burn_in)
+        n_samples = sum(max(episode.length - skipped, 0) for episode in episodes)
+        # An episode's first step may be dropped too. With a full budget, waiting would not help.
+        is_full = sum(episode.length for episode in episodes) >= self.budget.steps(None)
+        return n_samples >= 2 * MIN_SAMPLES or is_full
+
+    def _analyze(self, frozen: FrozenModel, episodes: list[Episode], timesteps: int) -> Result:
         trajectories = self._observer.trajectories(episodes)
-        measures = self.estimator(trajectories)
+        measures = self.options(trajectories)
         values = tags.measure_values(measures)
-        values |= {f"performance/{name}": value for name, value in performance(episodes).items()}
+        values |= {f"performance/{n}": value for n, value in frozen.performance(episodes).items()}
         for name, perturbation in self.perturbations.items():
-            scores = performance(self.evaluation.roll_out(self.budget, perturbation=perturbation))
+            assert isinstance(frozen, Evaluation)
+            scores = performance(frozen.roll_out(self.budget, perturbation=perturbation))
             values |= {f"perturbed/{name}/{score}": value for score, value in scores.items()}
 
         behavior = None
         if self._probes_memory:
-            values |= self._reliance(episodes)
+            values |= self._reliance(frozen, episodes)
         if self._probes_memory and self.behavior:
             behavior = measures
             if not self._observer.is_behavioral:
                 classes = self._observer.behavioral_trajectories(episodes, LIVE)
-                estimator = replace(self.estimator, discretizer=None, intervals=False)
-                behavior = estimator(classes)
+                behavior = replace(self.options, discretizer=None, intervals=False)(classes)
             values |= tags.behavior_values(behavior)
 
         self._unsaved = trajectories if self.save_rollouts else None
-        labels = {
-            "agent_state": measures.agent_state,
-            "env_state": measures.env_state,
-            "method": self.estimator.method,
-        }
+        labels = {name: getattr(measures, name) for name in ("agent_state", "env_state", "source")}
+        labels["method"] = self.options.method
         return Result(self.run, timesteps, values, labels, measures, behavior)
 
-    def _reliance(self, episodes: list[Episode]) -> dict[str, float]:
-        evaluation, moments = self.evaluation, Moments.of(episodes)
-        found = {
-            "action_shift": interventions.action_shift(evaluation, moments, "memory", LIVE_SWAPS)
-        }
+    def _reliance(self, frozen: FrozenModel, episodes: list[Episode]) -> dict[str, float]:
+        recorded, values = RecordedSteps.of(episodes), {}
+        found = {"action_shift": interventions.action_shift(frozen, recorded, "memory", LIVE_SWAPS)}
         if self.return_drop:
+            assert isinstance(frozen, Evaluation)
             found["return_drop"] = interventions.return_drop(
-                evaluation, episodes, moments, "memory", "swap"
+                frozen, episodes, recorded, "memory", "swap"
             )
-        values = (
-            {"reliance/horizon": float(lag_curve(evaluation, moments).horizon)}
-            if self.horizon
-            else {}
-        )
+        # Early in training, a second episode may not have been heard yet.
+        if self.horizon and (len(episodes) > 1 or isinstance(frozen, Evaluation)):
+            values["reliance/horizon"] = float(lag_curve(frozen, recorded).horizon)
         for name, (value, interval) in found.items():
             values |= {f"reliance/{name}": value, **tags.interval_values(name, interval)}
         return values
@@ -180,15 +240,15 @@ class AutonomyCallback(PeriodicCallback):
 
     def _headline_tags(self) -> list[str]:
         return [
-            *(tag(field, self.estimator.history) for field in MEASURE_ATOMS),
+            *(tag(field, self.options.history) for field in MEASURE_ATOMS),
             "performance/return",
         ]
 
     def _layout(self) -> dict[str, Any]:
         return tags.layout(
-            self.estimator.history,
+            self.options.history,
             self.prefix,
-            bands=self.estimator.intervals,
+            bands=self.options.intervals,
             behavior=self._probes_memory and self.behavior,
         )
 

@@ -9,8 +9,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from autonomy_gym._utils.checks import check_integer
 from autonomy_gym.analysis.empowerment.meter import FIRST_SAMPLE_FACTOR, EmpowermentMeter
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
-from autonomy_gym.rollouts.budget import DEFAULT_STEPS, MAX_STEPS, Budget
+from autonomy_gym.rollouts.budget import MAX_STEPS, Budget
 from autonomy_gym.rollouts.env_state import EnvState
+from autonomy_gym.rollouts.environments.layers import EnvLike
 from autonomy_gym.rollouts.evaluation import Evaluation
 
 TAGS_IN_BITS = ["empowerment/empowerment", "empowerment/causal_path_entropy", "empowerment/used"]
@@ -23,7 +24,11 @@ class EmpowermentCallback(PeriodicCallback):
     and to `results`. Where the environment has no tabular model, one is learned.
 
     Args:
+        eval_env: As for `AutonomyCallback`. It is needed if the training one cannot be copied.
+        eval_freq: Timesteps between measurements. By default there are about 50 in a run.
         horizon: The number of actions in a sequence.
+        n_steps: The most steps to play, as for `measure`.
+        n_episodes: The most episodes to play.
         deterministic: Whether the agent takes its best action, or acts as it does in training. By
             default it follows its policy: an actor-critic samples, and a Q-learner is greedy.
         env_state: The discrete state of which to learn a model: "observation", or a function of
@@ -31,19 +36,36 @@ class EmpowermentCallback(PeriodicCallback):
         sensor: As in `exact.empowerment`, for an environment that has a model.
         model_steps: The exploring steps that each measurement adds to a learned model. The first
             takes ten times as many.
+        seed: Decides the episodes.
+        csv_path: By default empowerment.csv in the logger's folder.
+        prefix: Put before every tag, to tell two callbacks of one run apart.
+        callback_after_eval: Called after each measurement. If it returns False, training stops.
 
-    The remaining options are those of `AutonomyCallback`.
+    Attributes:
+        results: A `Result` for each measurement.
+        failures: The timestep and the error of each measurement that failed.
+
+    Raises:
+        ValueError: If an option is invalid. From `learn`, if the actions are not discrete.
+
+    Example:
+        >>> from stable_baselines3 import PPO
+        >>> from autonomy_gym.callbacks import EmpowermentCallback
+        >>> callback = EmpowermentCallback(horizon=1, n_steps=100)
+        >>> _ = PPO("MlpPolicy", "autonomy_gym/FoodGrid-v0").learn(0, callback)
+        >>> callback.results[0].values["empowerment/empowerment"] > 1
+        True
     """
 
     name = "empowerment"
 
     def __init__(
         self,
-        eval_env: Any = None,
+        eval_env: EnvLike | None = None,
         eval_freq: int | None = None,
         *,
         horizon: int = 3,
-        n_steps: int = DEFAULT_STEPS,
+        n_steps: int | None = None,
         n_episodes: int | None = None,
         deterministic: bool | None = None,
         env_state: EnvState = None,
@@ -66,42 +88,38 @@ class EmpowermentCallback(PeriodicCallback):
         self.env_state, self.sensor = env_state, sensor
         self._follows_policy = deterministic is None
 
-    def _init_callback(self) -> None:
-        super()._init_callback()
-        if self._follows_policy:
-            self.deterministic = hasattr(self.model, "exploration_rate")
-
     def _open(self) -> str:
         self.evaluation = Evaluation(
             self.model, self.eval_env, seed=self.seed, deterministic=self.deterministic
         )
-        with self.evaluation.frozen(refresh=False):
-            return self._prepare()
+        with self.evaluation.frozen():
+            if self._follows_policy:
+                self.evaluation.deterministic = self.evaluation.agent.is_q_learner
+            meter = self._meter = EmpowermentMeter(
+                self.evaluation, self.horizon, self.env_state, self.sensor, self.model_steps
+            )
+        model = (
+            f"a model of the {meter.state_name} that is learned from sampled transitions"
+            if meter.learns_model
+            else "the environment's own model"
+        )
+        actions = "its best actions" if self.evaluation.deterministic else "sampled actions"
+        return f"Empowerment at horizon {self.horizon}, in {model}. The agent takes {actions}."
 
     def _close(self) -> None:
         self.evaluation.close()
 
     def _measure(self, timesteps: int) -> Result:
         with self.evaluation.frozen():
-            return self._measure_frozen(timesteps)
-
-    def _prepare(self) -> str:
-        meter = self._meter = EmpowermentMeter(
-            self.evaluation, self.horizon, self.env_state, self.sensor, self.model_steps
-        )
-        model = (
-            f"a model of the {meter.state_name} that is learned from sampled transitions"
-            if meter.learns_model
-            else "the environment's own model"
-        )
-        actions = "its best actions" if self.deterministic else "sampled actions"
-        return f"Empowerment at horizon {self.horizon}, in {model}. The agent takes {actions}."
-
-    def _measure_frozen(self, timesteps: int) -> Result:
-        means, coverage = self._meter.measure(self.budget)
+            means, coverage = self._meter.measure(self.budget)
         values = {f"empowerment/{name}": value for name, value in means.items()}
         values |= {f"learned_model/{name}": value for name, value in coverage.items()}
-        return Result(self.run, timesteps, values, {"env_state": self._meter.state_name})
+        return Result(
+            self.run,
+            timesteps,
+            values,
+            {"env_state": self._meter.state_name, "source": self.evaluation.source},
+        )
 
     def _headline_tags(self) -> list[str]:
         return [*TAGS_IN_BITS, "learned_model/coverage"]

@@ -1,5 +1,6 @@
 """Small environments, hand-built agents and readers that several test modules share."""
 
+import threading
 from collections import defaultdict
 
 import gymnasium as gym
@@ -9,7 +10,8 @@ from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import autonomy_gym  # noqa: F401
+from autonomy_gym.rollouts.budget import Budget
+from autonomy_gym.rollouts.evaluation import Evaluation
 
 PATTERN = "autonomy_gym/RepeatingPattern-v0"
 T_MAZE = "autonomy_gym/TMaze-v0"
@@ -38,6 +40,17 @@ class RandomEnv(gym.Env):
         return self.observation_space.sample(), reward, self.age >= self.lasts, False, {}
 
 
+class Locked(RandomEnv):
+    """Cannot be copied."""
+
+    def __init__(self):
+        super().__init__(spaces.Discrete(3), length=lambda rng: rng.integers(2, 9))
+        self.lock = threading.Lock()
+
+    def get_state(self):
+        return self.age
+
+
 class Counter:
     """An agent whose memory is the number of steps that it has taken."""
 
@@ -52,6 +65,12 @@ def small_lstm(env=PATTERN, **options):
     settings = {"n_steps": 32, "batch_size": 32, "n_epochs": 1, "seed": 0, **options}
     policy = settings.pop("policy", "MlpLstmPolicy")
     return RecurrentPPO(policy, env, policy_kwargs=policy_kwargs, **settings)
+
+
+def play(model, env=None, budget=None, seed=0, deterministic=True, **options):
+    evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
+    with evaluation, evaluation.frozen():
+        return evaluation.roll_out(budget or Budget(), **options)
 
 
 def scalars(folder):

@@ -1,5 +1,7 @@
 """Every use of another library's private names. Each has a test that fails if it changes."""
 
+import sys
+from types import FrameType
 from typing import Any
 
 _HOOK_TABLES = (
@@ -30,3 +32,33 @@ def has_hooks(*owners: Any) -> bool:
         or optimizer._global_optimizer_post_hooks
         or any(getattr(owner, table, None) for owner in owners for table in _HOOK_TABLES)
     )
+
+
+def is_dynamo_loaded() -> bool:
+    """Whether anything can have been through `torch.compile`."""
+    return "torch._dynamo" in sys.modules
+
+
+def uncompiled_path(path: str) -> str:
+    """A submodule's dotted path, without the levels that `torch.compile` adds."""
+    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+
+
+def episode_limit(time_limit: Any) -> int:
+    """The steps that Gymnasium's `TimeLimit` allows."""
+    return int(time_limit._max_episode_steps)
+
+
+def space_generator(space: Any) -> Any:
+    """A space's random generator or None. Reading `np_random` would create one."""
+    return space._np_random
+
+
+def last_observation(model: Any) -> Any:
+    """What an SB3 model will act on next."""
+    return model._last_obs
+
+
+def env_of_worker(frame: FrameType) -> Any:
+    """The environment that this frame of `SubprocVecEnv`'s worker serves."""
+    return frame.f_locals["env"]

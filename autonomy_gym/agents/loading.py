@@ -18,7 +18,7 @@ from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 from autonomy_gym.agents import RecurrentDQN
-from autonomy_gym.rollouts.environments.copies import Env
+from autonomy_gym.rollouts.environments.layers import Env
 from autonomy_gym.rollouts.environments.vec_wrappers import was_normalized
 
 # A policy's subclasses come before it. A2C and TRPO act as PPO does, and DDPG as TD3.

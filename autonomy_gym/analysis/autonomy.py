@@ -1,21 +1,24 @@
 """From a model and an environment to `Measures`."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
 from autonomy_gym._utils.types import Array
 from autonomy_gym.analysis import behavior
-from autonomy_gym.estimation import Discretizer, EstimationWarning, Estimator, Trajectories
+from autonomy_gym.analysis.options import MeasureOptions, RolloutOptions, takes
+from autonomy_gym.estimation import EstimationWarning, Trajectories
 from autonomy_gym.estimation.estimator import with_warning
 from autonomy_gym.information.measures import Measures
+from autonomy_gym.rollouts.adapters import Agent
 from autonomy_gym.rollouts.agent_state import AgentState, memory_reader
-from autonomy_gym.rollouts.budget import DEFAULT_STEPS, Budget
+from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.env_state import EnvState, state_reader
+from autonomy_gym.rollouts.environments.layers import EnvLike
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.playing import Recording
+from autonomy_gym.rollouts.frozen import FrozenModel
+from autonomy_gym.rollouts.recording import Recording
 from autonomy_gym.rollouts.replay import WHOLE_STATE
 
 CHOSEN_STATE = "chosen state"
@@ -23,28 +26,27 @@ PROBE_OBSERVATION_BYTES = 32_000_000
 
 
 class Observer:
-    """Records the chosen S and E of an evaluation's agent. Create and use it inside `frozen()`.
+    """Records the chosen S and E of a frozen model. Create and use it inside `frozen()`.
 
     With `for_probing`, episodes also keep what behavioral measures and interventions need.
     """
 
     def __init__(
         self,
-        evaluation: Evaluation,
+        frozen: FrozenModel,
         agent_state: AgentState = "memory",
         env_state: EnvState = None,
         *,
         for_probing: bool = False,
     ) -> None:
-        self._evaluation = evaluation
-        agent, envs = evaluation.agent, evaluation.envs
+        self._frozen, agent = frozen, frozen.agent
         self._memory = memory_reader(agent, agent_state)
-        self._env_state = state_reader(envs, env_state)
+        self._env_state = state_reader(frozen.batch(), env_state)
         self.is_behavioral = agent_state == "behavior"
         self._is_reactive = (
             self._memory.is_memoryless
             and self._env_state.fixes_observation
-            and envs.shows_only_the_present
+            and frozen.shows_only_the_present
         )
         reads_whole_state = agent_state in ("memory", "behavior")
         self._key = WHOLE_STATE if reads_whole_state else CHOSEN_STATE
@@ -64,9 +66,9 @@ class Observer:
         )
 
     def record(self, budget: Budget) -> list[Episode]:
-        episodes = self._evaluation.roll_out(budget, recording=self.recording)
-        n_whole = sum(episode.is_whole for episode in episodes)
-        if budget.n_episodes and n_whole < budget.n_episodes:
+        episodes = self._frozen.episodes(budget, self.recording)
+        n_whole = sum(episode.game_return is not None for episode in episodes)
+        if self._frozen.source == "rollouts" and n_whole < (budget.n_episodes or 0):
             warnings.warn(
                 f"The step budget ran out before n_episodes={budget.n_episodes} had ended. "
                 "Raise n_steps to play them all.",
@@ -79,24 +81,26 @@ class Observer:
         if self.is_behavioral:
             return self.behavioral_trajectories(episodes, behavior.THOROUGH)
         memories = [episode.memories[self._key] for episode in episodes]
-        return self._align(episodes, memories, self._memory.name)
+        return self._align(episodes, memories, self._memory.name, self._key)
 
     def behavioral_trajectories(
         self, episodes: list[Episode], effort: behavior.Effort
     ) -> Trajectories:
         """With a limited effort, these may cover only the first episodes."""
-        classes = behavior.classify(self._evaluation, episodes, effort)
-        return self._align(episodes, classes, "behavior")
+        classes = behavior.classify(self._frozen, episodes, effort)
+        return self._align(episodes, classes, "behavior", WHOLE_STATE)
 
-    def _align(self, episodes: list[Episode], memories: list[Array], name: str) -> Trajectories:
-        is_first_unknown = len(episodes[0].memories[self._key]) == episodes[0].length
-        n_dropped = int(is_first_unknown)
-        if is_first_unknown and all(episode.length == 1 for episode in episodes):
+    def _align(
+        self, episodes: list[Episode], memories: list[Array], name: str, key: str
+    ) -> Trajectories:
+        n_dropped = [int(not episode.shows_first_memory(key)) for episode in episodes]
+        if all(n_dropped) and all(episode.length == 1 for episode in episodes):
             # Dropping first steps would leave nothing. Before its only step an agent has no past.
-            memories, n_dropped = [np.concatenate([np.zeros_like(m), m]) for m in memories], 0
+            memories = [np.concatenate([np.zeros_like(rows), rows]) for rows in memories]
+            n_dropped = [0] * len(episodes)
         env_states = [
-            episode.env_states[n_dropped : n_dropped + len(memory) - 1]
-            for episode, memory in zip(episodes, memories, strict=False)
+            episode.env_states[first : first + len(memory) - 1]
+            for episode, memory, first in zip(episodes, memories, n_dropped, strict=False)
         ]
         return Trajectories.from_episodes(
             memories,
@@ -104,63 +108,85 @@ class Observer:
             agent_state=name,
             env_state=self._env_state.name,
             reactive=self._is_reactive,
+            source=self._frozen.source,
         )
 
 
-def record_trajectories(
-    model: Any,
-    env: Any,
-    n_steps: int = DEFAULT_STEPS,
-    n_episodes: int | None = None,
-    deterministic: bool = True,
-    env_state: EnvState = None,
-    agent_state: AgentState = "memory",
-    seed: int = 0,
-) -> Trajectories:
-    """The rollouts that `measure` would read, to save or to measure in several ways."""
-    budget = Budget.checked(n_steps, n_episodes)
-    evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
-    with evaluation, evaluation.frozen(refresh=False):
-        observer = Observer(evaluation, agent_state, env_state)
-        return observer.trajectories(observer.record(budget))
+@takes(RolloutOptions)
+def record_trajectories(model: Agent, env: EnvLike | None, options: RolloutOptions) -> Trajectories:
+    """Record the rollouts that `measure` would read, to save or to measure in several ways.
+
+    Args:
+        model: As for `measure`.
+        env: As for `measure`.
+        n_steps: As for `measure`.
+        n_episodes: As for `measure`.
+        deterministic: As for `measure`.
+        env_state: As for `measure`.
+        agent_state: As for `measure`.
+        seed: Decides the episodes.
+
+    Returns:
+        S and E at each step of each episode.
+
+    Raises:
+        ValueError: If an option is invalid, the environment does not fit the agent, or it is the
+            one that is training and cannot be copied.
+
+    Example:
+        >>> import autonomy_gym as ag
+        >>> rollouts = ag.record_trajectories(ag.exact.parity(), "Parity-v0", n_episodes=2)
+        >>> rollouts.lengths.tolist()
+        [30, 30]
+    """
+    return _record(model, env, options)
 
 
-def measure(
-    model: Any,
-    env: Any,
-    n_steps: int = DEFAULT_STEPS,
-    n_episodes: int | None = None,
-    deterministic: bool = True,
-    env_state: EnvState = None,
-    agent_state: AgentState = "memory",
-    seed: int = 0,
-    *,
-    discretizer: Discretizer | None = None,
-    history: int = 0,
-    pid: str = "broja",
-    burn_in: int = 0,
-    condition_on_time: bool = False,
-    intervals: bool = True,
-) -> Measures:
+@takes(MeasureOptions)
+def measure(model: Agent, env: EnvLike | None, options: MeasureOptions) -> Measures:
     """Roll out a frozen agent and estimate its autonomy. Its training is not affected.
+
+    A flagged result comes with an `EstimationWarning`, which says what to change.
 
     Args:
         model: An SB3 model, or anything with SB3's `predict`.
         env: An id, a function that makes an environment, an environment or a vector environment.
-            Instances are copied, and the model's own vector wrappers are added.
-        n_steps: The most steps to play. Given `n_episodes` alone, as many as those need.
-        n_episodes: The most episodes to play.
+            None is the model's own. An instance is copied or, if it cannot be and is not the one
+            that is training, played in place. The model's own vector wrappers are added.
+        n_steps: The most steps to play. By default 3,000, or as many more as `n_episodes` need.
+        n_episodes: The most episodes to play. Where a game has several lives, it counts as one.
         deterministic: Passed to `predict`.
         env_state: What E is: "state", "observation" or a function of the environment. By default
             the state where the environment has `get_state()`, and otherwise the observation.
         agent_state: What S is: "memory", "hidden", "behavior", a module's name, or a function of
             the state that `predict` returns. A feed-forward agent's is its last hidden layer.
         seed: Decides the episodes and the estimate.
+        discretizer: How memories become symbols: `Clusters()` by default, or `Bins()`.
+        history: m in A_m: how many earlier states count as part of E.
+        pid: "broja" or "sx".
+        burn_in: How many steps to drop from the start of each episode.
+        condition_on_time: Whether every measure is given the time step, so that a clock reads 0.
+        intervals: Whether to report 95% intervals.
 
-    The remaining options are those of `estimate`.
+    Returns:
+        The measures and their atoms, in bits.
+
+    Raises:
+        ValueError: If an option is invalid, the environment does not fit the agent, or it is the
+            one that is training and cannot be copied.
+
+    Example:
+        >>> import autonomy_gym as ag
+        >>> measures = ag.measure(ag.exact.parity(), "Parity-v0", env_state="observation")
+        >>> round(measures.a_m, 1)  # The parity so far is one bit that the input doesn't give.
+        1.0
     """
-    estimator = Estimator(discretizer, history, pid, burn_in, condition_on_time, intervals, seed)
-    trajectories = record_trajectories(
-        model, env, n_steps, n_episodes, deterministic, env_state, agent_state, seed
-    )
-    return with_warning(estimator(trajectories))
+    return with_warning(options(_record(model, env, options)), stacklevel=4)
+
+
+def _record(model: Agent, env: EnvLike | None, options: RolloutOptions) -> Trajectories:
+    budget = options.budget
+    evaluation = Evaluation(model, env, seed=options.seed, deterministic=options.deterministic)
+    with evaluation, evaluation.frozen():
+        observer = Observer(evaluation, options.agent_state, options.env_state)
+        return observer.trajectories(observer.record(budget))

@@ -14,12 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from autonomy_gym._utils.types import Array, Floats, Ints
-from autonomy_gym.rollouts.adapters.beliefs import without_chance
-from autonomy_gym.rollouts.adapters.frozen import FrozenAgent
+from autonomy_gym.rollouts.adapters import Adapter
 from autonomy_gym.rollouts.adapters.responses import distance, one_observation_for_all
 from autonomy_gym.rollouts.episodes import Episode
-from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.replay import WHOLE_STATE, Moments, advance
+from autonomy_gym.rollouts.frozen import FrozenModel
+from autonomy_gym.rollouts.replay import WHOLE_STATE, RecordedSteps, advance
 
 TOLERANCE = 0.05
 N_SHORT_PROBES, SHORT_PROBE_STEPS = 12, 3
@@ -44,25 +43,25 @@ THOROUGH = Effort(steps=100_000, longest_probe=1_000, may_miss=0, classifies_all
 LIVE = Effort(steps=5_000, longest_probe=100, may_miss=0.01, classifies_all=False)
 
 
-def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) -> list[Array]:
+def classify(frozen: FrozenModel, episodes: list[Episode], effort: Effort) -> list[Array]:
     """Each episode's memories, replaced by their classes. A limited effort may stop early."""
-    rng = np.random.default_rng(evaluation.seed)
-    moments = Moments.of(episodes)
-    probes = _choose_probes(moments, effort, rng)
+    rng = np.random.default_rng(frozen.seed)
+    steps = RecordedSteps.of(episodes)
+    probes = _choose_probes(steps, effort, rng)
     recorded = [episode.memories[WHOLE_STATE] for episode in episodes]
     if not effort.classifies_all:
         n_covered = np.searchsorted(np.cumsum([e.length for e in episodes]), LIMITED_STEPS) + 1
         recorded = recorded[:n_covered]
     memories = np.concatenate(recorded)
     firsts, copy_of = _distinct(memories)
-    agent, distinct = without_chance(evaluation.agent, memories[firsts])
+    agent, distinct = frozen.agent.for_replay(memories[firsts])
 
     n_screened = max(MIN_SCREENED, effort.steps // sum(map(len, probes)))
     if len(distinct) > n_screened:
         sample = rng.choice(
             len(distinct), n_screened, replace=False, p=np.bincount(copy_of) / len(copy_of)
         )
-        signatures = _signatures(agent, distinct[sample], moments.observations, probes)
+        signatures = _signatures(agent, distinct[sample], steps.observations, probes)
         probes = _telling_stretches(probes, signatures, effort.may_miss)
         if probes and not effort.classifies_all:
             affordable = max(MIN_CLASSIFIED, effort.steps // sum(map(len, probes)))
@@ -71,7 +70,7 @@ def classify(evaluation: Evaluation, episodes: list[Episode], effort: Effort) ->
 
     classes: Array = np.zeros(len(copy_of), dtype=np.int64)
     if probes:
-        signatures = _signatures(agent, distinct, moments.observations, probes)
+        signatures = _signatures(agent, distinct, steps.observations, probes)
         leaders, labels = _group(signatures, np.bincount(copy_of))
         classes = labels[copy_of]
         if len(leaders) > MAX_LABELS:
@@ -87,23 +86,23 @@ def _distinct(rows: Array) -> tuple[Ints, Ints]:
     return np.unique(copy_of, return_index=True)[1], copy_of
 
 
-def _choose_probes(moments: Moments, effort: Effort, rng: np.random.Generator) -> list[Ints]:
-    """Each probe as the indices of its moments."""
+def _choose_probes(recorded: RecordedSteps, effort: Effort, rng: np.random.Generator) -> list[Ints]:
+    """Each probe as the indices of its steps."""
 
     def stretch(start: int, most_steps: int) -> Ints:
-        return start + np.arange(min(most_steps, moments.steps_after[start] + 1))
+        return start + np.arange(min(most_steps, recorded.steps_after[start] + 1))
 
-    kinds = _distinct(moments.observations)[1]
-    whole = int(np.argmax(moments.steps_after))
-    length = int(moments.steps_after[whole]) + 1
+    kinds = _distinct(recorded.observations)[1]
+    whole = int(np.argmax(recorded.steps_after))
+    length = int(recorded.steps_after[whole]) + 1
     offsets = _long_probe_offsets(kinds[whole : whole + length], effort.classifies_all)
     probes = [stretch(whole + offset, effort.longest_probe) for offset in offsets]
 
     ahead = np.arange(SHORT_PROBE_STEPS)
-    later = np.minimum(np.arange(len(moments))[:, None] + ahead, len(moments) - 1)
-    windows = np.where(ahead <= moments.steps_after[:, None], kinds[later], -1)
-    order = rng.permutation(len(moments))
-    novelty = np.full(len(moments), np.inf)
+    later = np.minimum(np.arange(len(recorded))[:, None] + ahead, len(recorded) - 1)
+    windows = np.where(ahead <= recorded.steps_after[:, None], kinds[later], -1)
+    order = rng.permutation(len(recorded))
+    novelty = np.full(len(recorded), np.inf)
     start = whole + length - 1
     while len(probes) < len(offsets) + N_SHORT_PROBES and novelty[start] > 0:
         probes.append(stretch(start, SHORT_PROBE_STEPS))
@@ -124,19 +123,17 @@ def _long_probe_offsets(kinds: Ints, thorough: bool) -> list[int]:
     return sorted({min(offset, len(kinds) - 1) for offset in offsets})
 
 
-def _signatures(
-    agent: FrozenAgent, memories: Array, observations: Array, probes: list[Ints]
-) -> Floats:
+def _signatures(agent: Adapter, memories: Array, observations: Array, probes: list[Ints]) -> Floats:
     """Responses by memory and step, with the probes laid end to end."""
     responses = []
-    with one_observation_for_all(agent):
+    with one_observation_for_all(agent.network):
         for probe in probes:
             rows = memories
             row_of: Ints = np.arange(len(memories))
-            for n_read, moment in enumerate(probe, start=1):
+            for n_read, shown in enumerate(probe, start=1):
                 n_rows = len(rows)
                 response, rows = advance(
-                    agent, rows, np.zeros(n_rows, dtype=bool), observations, np.full(n_rows, moment)
+                    agent, rows, np.zeros(n_rows, dtype=bool), observations, np.full(n_rows, shown)
                 )
                 responses.append(response[row_of])
                 # Memories that have become equal stay so. Look for them ever more rarely.

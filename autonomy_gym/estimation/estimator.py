@@ -121,10 +121,10 @@ def estimate(
     )
 
 
-def with_warning(measures: Measures) -> Measures:
+def with_warning(measures: Measures, stacklevel: int = 3) -> Measures:
     """Pass a result through, and warn of its flags at the line that called our caller."""
     if measures.diagnostics.advice:
-        warnings.warn(measures.diagnostics.advice, EstimationWarning, stacklevel=3)
+        warnings.warn(measures.diagnostics.advice, EstimationWarning, stacklevel=stacklevel)
     return measures
 
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym.envs.making import full_id, make_env
-from autonomy_gym.rollouts.environments.evaluation_envs import Perturbation
+from autonomy_gym.rollouts.environments.layers import Perturbation
 from autonomy_gym.wrappers import ObservationNoise, ObservationSwap, PatternChange
 from autonomy_gym.wrappers.perturbations import ARRAY_SPACES
 

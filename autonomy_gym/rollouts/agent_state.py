@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.policies import BasePolicy
 
 from autonomy_gym._utils.types import Array
-from autonomy_gym.rollouts.adapters.frozen import FrozenAgent
+from autonomy_gym.rollouts.adapters.base import Adapter
 from autonomy_gym.rollouts.adapters.state_layout import StateLayout
 
 AgentState = str | Callable[[Any], Any]
@@ -21,26 +20,25 @@ _ACTION_HEADS = ("action_net", "q_net.q_net", "quantile_net.quantile_net", "acto
 
 @dataclass(frozen=True)
 class MemoryReader:
-    """`read(state)` gives a row for each lane, after a `predict` while `listening`."""
+    """`read(state, n_lanes)` gives a row for each lane, after a `predict` while `listening`."""
 
     name: str
-    read: Callable[[Any], Array]
+    read: Callable[[Any, int], Array]
     reads_state: bool = True
     """Whether it needs only the state, so that it can read the one before the first step."""
     listening: Callable[[], AbstractContextManager[None]] = nullcontext
     is_memoryless: bool = False
 
 
-def memory_reader(agent: FrozenAgent, choice: AgentState) -> MemoryReader:
+def memory_reader(agent: Adapter, choice: AgentState) -> MemoryReader:
     if callable(choice):
         name = f"function {getattr(choice, '__name__', type(choice).__name__)}"
         return MemoryReader(name, _by_lane(agent, choice, name))
     if choice not in NAMED_CHOICES:
         return _LayerTap(agent, _find_module(agent, choice), "output").reader(f"module {choice}")
     if agent.is_recurrent:
-        layout = agent.layout
-        flatten = layout.last_layer_hidden if choice == "hidden" else layout.flatten
-        return MemoryReader(choice, flatten)
+        read = agent.layout.last_layer_hidden if choice == "hidden" else agent.read_memory
+        return MemoryReader(choice, read)
     if choice == "behavior":
         raise ValueError(
             'agent_state="behavior" compares memories, and this agent\'s `predict` returns no '
@@ -52,7 +50,7 @@ def memory_reader(agent: FrozenAgent, choice: AgentState) -> MemoryReader:
 class _LayerTap:
     """Catches the input or the output of a module's latest call."""
 
-    def __init__(self, agent: FrozenAgent, module: torch.nn.Module, side: str) -> None:
+    def __init__(self, agent: Adapter, module: torch.nn.Module, side: str) -> None:
         self._agent, self._module, self._side = agent, module, side
         self._caught: Any = None
 
@@ -69,11 +67,8 @@ class _LayerTap:
         with self._listening():
             read = _by_lane(self._agent, take_caught, name)
             # A custom layer may keep a memory in its attributes. A repeated input would show that.
-            first, second = (read(self._agent.predict_example(2)) for _ in range(2))
-        is_feed_forward = (
-            isinstance(self._agent.predictor, BasePolicy) and not self._agent.is_recurrent
-        )
-        is_memoryless = is_feed_forward and np.array_equal(first, second)
+            first, second = (read(self._agent.predict_example(2), 2) for _ in range(2))
+        is_memoryless = self._agent.is_feed_forward and np.array_equal(first, second)
         return MemoryReader(name, read, False, self._listening, is_memoryless)
 
     @contextmanager
@@ -89,31 +84,17 @@ class _LayerTap:
         self._caught = caught.clone()
 
 
-def _by_lane(agent: FrozenAgent, pick: Callable[[Any], Any], name: str) -> Callable[[Any], Array]:
+def _by_lane(agent: Adapter, pick: Callable[[Any], Any], name: str) -> Callable[[Any, int], Array]:
     """From `predict`'s state to what `pick` gives, with a row for each lane."""
     of_two, of_three = (pick(agent.predict_example(n_lanes)) for n_lanes in (2, 3))
     layout = StateLayout(of_two, of_three, f"The {name}")
-    return lambda state: layout.flatten(pick(state))
+    return lambda state, n_lanes: layout.flatten(pick(state), n_lanes)
 
 
-def _modules(agent: FrozenAgent) -> dict[str, torch.nn.Module]:
-    """By their path from the network, and also from the object that holds it."""
-    found: dict[str, torch.nn.Module] = {}
-    held = {"": agent.network, **getattr(agent.model, "__dict__", {})}
-    for prefix, network in held.items():
-        if isinstance(network, torch.nn.Module):
-            found |= dict(network.named_modules(prefix=prefix, remove_duplicate=False))
-    return found
-
-
-def _find_module(agent: FrozenAgent, name: Any) -> torch.nn.Module:
-    modules = _modules(agent)
+def _find_module(agent: Adapter, name: Any) -> torch.nn.Module:
+    modules = agent.modules()
     if not isinstance(name, str) or not name or name not in modules:
-        own = (
-            [path for path, _ in agent.network.named_modules() if path]
-            if agent.network is not None
-            else []
-        )
+        own = [path for path in agent.modules(with_holders=False) if path]
         raise ValueError(
             f"agent_state must be {', '.join(map(repr, NAMED_CHOICES))}, a function of the state "
             f"or a module's name, got {name!r}. Its modules are: {', '.join(own) or 'none'}."
@@ -121,8 +102,8 @@ def _find_module(agent: FrozenAgent, name: Any) -> torch.nn.Module:
     return modules[name]
 
 
-def _action_layer(agent: FrozenAgent) -> torch.nn.Module:
-    modules = _modules(agent)
+def _action_layer(agent: Adapter) -> torch.nn.Module:
+    modules = agent.modules()
     for path in _ACTION_HEADS:
         parts = modules[path].modules() if path in modules else ()
         if linear := [part for part in parts if isinstance(part, torch.nn.Linear)]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from autonomy_gym._utils.checks import check_integer
 
-MAX_STEPS = 10_000_000
+DEFAULT_STEPS, MAX_STEPS = 3_000, 10_000_000
 # What an episode is assumed to last when nothing says otherwise.
 ASSUMED_LENGTH = 1_000
 # A wave is at most this many times the episodes before it, lest a few short ones mislead.
@@ -21,40 +21,29 @@ WAVE_GROWTH = 8
 ENDLESS_LANES = 3
 
 
-class _Unspecified(int):
-    """A default that can be told from the same number passed on purpose."""
-
-
-DEFAULT_STEPS: int = _Unspecified(3000)
-
-
 @dataclass(frozen=True)
 class Budget:
     """A rollout ends after `n_steps` or `n_episodes`, whichever comes first.
 
-    Given `n_episodes` alone, the step budget grows to what they need.
+    Without `n_steps` it has 3,000 steps, or as many more as `n_episodes` need.
     """
 
-    n_steps: int = DEFAULT_STEPS
+    n_steps: int | None = None
     n_episodes: int | None = None
     min_lanes: int = 1
     """Start this many episodes, even if the budget must then cut them."""
 
     @classmethod
     def checked(cls, n_steps: int | None, n_episodes: int | None) -> Self:
-        if n_steps is None or n_steps is DEFAULT_STEPS:
-            n_steps = DEFAULT_STEPS
-        else:
+        if n_steps is not None:
             n_steps = check_integer("n_steps", n_steps, maximum=MAX_STEPS)
         if n_episodes is not None:
             n_episodes = check_integer("n_episodes", n_episodes, maximum=MAX_STEPS)
         return cls(n_steps, n_episodes)
 
     def steps(self, time_limit: int | None) -> int:
-        if self.n_episodes is None or not isinstance(self.n_steps, _Unspecified):
-            return int(self.n_steps)
-        needed = self.n_episodes * (time_limit or ASSUMED_LENGTH)
-        return min(MAX_STEPS, max(int(self.n_steps), needed))
+        needed = (self.n_episodes or 0) * (time_limit or ASSUMED_LENGTH)
+        return self.n_steps or min(MAX_STEPS, max(DEFAULT_STEPS, needed))
 
 
 def wave_size(steps_left: int, lengths: list[int], expected_length: int | None) -> int:

@@ -13,9 +13,8 @@ from scipy import sparse
 from autonomy_gym._utils.checks import check_choice
 from autonomy_gym.envs.tabular import TabularEnv
 from autonomy_gym.exact.models import tabular_model
-from autonomy_gym.rollouts.environments.batches import Batch, LocalBatch
-from autonomy_gym.rollouts.environments.copies import Env, layers
-from autonomy_gym.rollouts.environments.evaluation_envs import EvaluationEnvs
+from autonomy_gym.rollouts.environments.batches import Batch, VectorBatch
+from autonomy_gym.rollouts.environments.layers import Env, layers
 
 EnvState = str | Callable[[Any], Any] | None
 # Larger arrays, such as images, are kept as a sketch that preserves equality and distances.
@@ -33,47 +32,43 @@ class StateReader:
         return [state if type(state) is int else _kept(state) for state in self._read(batch, lanes)]
 
 
-def state_reader(envs: EvaluationEnvs, choice: EnvState) -> StateReader:
+def state_reader(batch: Batch, choice: EnvState) -> StateReader:
     if callable(choice):
         return _function_reader(choice)
     check_choice("env_state, unless it is a function,", choice, (None, "state", "observation"))
-    has_state = envs.lanes(0, 1).batch.has_attr("get_state") and _takes_no_argument(envs.example)
+    has_state = choice != "observation" and _has_state(batch)
     if choice == "state" and not has_state:
         raise ValueError(
             'env_state="state" needs an environment with get_state(), taking no argument. '
             'Pass "observation", or a '
             "function of the environment that returns its state."
         )
-    if choice == "observation" or not has_state:
+    if not has_state:
         return StateReader(
             "observation", lambda batch, lanes: batch.unstacked_observations(lanes), True
         )
-    return StateReader("state", _get_states, _shows_a_function_of_state(envs.example))
+    is_shown = bool(batch.envs) and _shows_a_function_of_state(batch.envs[0])
+    return StateReader("state", lambda batch, lanes: batch.call("get_state", lanes), is_shown)
 
 
-def _takes_no_argument(env: Env | None) -> bool:
+def _has_state(batch: Batch) -> bool:
+    if not batch.has_attr("get_state"):
+        return False
+    is_out_of_reach = isinstance(batch, VectorBatch) and not batch.is_reachable
+    return is_out_of_reach or batch.apply(_takes_no_argument, [0])[0]
+
+
+def _takes_no_argument(env: Env) -> bool:
     try:
-        if env is not None:
-            inspect.signature(env.get_wrapper_attr("get_state")).bind()
+        inspect.signature(env.get_wrapper_attr("get_state")).bind()
     except TypeError:
         return False
     return True
 
 
-def _get_states(batch: Batch, lanes: list[int]) -> list[Any]:
-    if isinstance(batch, LocalBatch):
-        return [get_state() for get_state in batch.methods("get_state", lanes)]
-    return batch.env_method("get_state", indices=lanes)
-
-
 def _function_reader(function: Callable[[Any], Any]) -> StateReader:
     def read(batch: Batch, lanes: list[int]) -> list[Any]:
-        if not isinstance(batch, LocalBatch):
-            raise ValueError(
-                "env_state= a function cannot reach inside this vector environment. Pass the "
-                "environment as an id or as a function that makes one."
-            )
-        states = [function(_ThroughWrappers(batch.envs[lane])) for lane in lanes]
+        states = batch.apply(lambda env: function(_ThroughWrappers(env)), lanes)
         if states and all(state is None for state in states) and not batch.outcomes:
             raise ValueError("The env_state function returned None. It must return the state.")
         return states
@@ -91,8 +86,8 @@ class _ThroughWrappers:
         return self._env.get_wrapper_attr(name)
 
 
-def _shows_a_function_of_state(env: Env | None) -> bool:
-    if env is None or not isinstance(layers(env)[-1], TabularEnv):
+def _shows_a_function_of_state(env: Env) -> bool:
+    if not isinstance(layers(env)[-1], TabularEnv):
         return False
     try:
         model = tabular_model(env, ignore=["rewards"])

@@ -14,10 +14,14 @@ class Episode:
     """An episode of T steps. What the `Recording` did not ask for stays empty."""
 
     index: int
+    """The number of its game. Where losing a life ends an episode, a game has several."""
     length: int = 0
     total_reward: float = 0.0
-    is_whole: bool = False
-    """False where the step budget cut it."""
+    earlier_steps: int = 0
+    earlier_reward: float = 0.0
+    """What its game lasted and earned before it."""
+    game_return: float | None = None
+    """Set if its game ended with it."""
     starts_by_flag: bool = True
     """Whether the agent was told `episode_start`, and not just handed a random first state."""
     terminated: bool = False
@@ -33,14 +37,29 @@ class Episode:
     final_env_state: Any = None
     """The state after the last action, unless a vector environment had already reset."""
 
+    def shows_first_memory(self, key: str) -> bool:
+        return len(self.memories[key]) > self.length
+
+    def next_in_game(self) -> "Episode":
+        return Episode(
+            self.index,
+            earlier_steps=self.earlier_steps + self.length,
+            earlier_reward=self.earlier_reward + self.total_reward,
+        )
+
     def add_step(self, reward: float, info: dict[str, Any]) -> None:
         self.length += 1
         self.total_reward += reward
         if isinstance(info.get("correct"), bool | np.bool_):
             self.answers.append((bool(info["correct"]), _is_true(info.get("hidden"))))
 
-    def end(self, terminated: bool, info: dict[str, Any]) -> None:
-        self.is_whole, self.terminated = True, bool(terminated)
+    def end(self, terminated: bool, info: dict[str, Any], *, is_monitored: bool) -> None:
+        """As in `evaluate_policy`, a `Monitor` has the last word on a game's end and return."""
+        self.terminated = bool(terminated)
+        if is_monitored and "episode" in info:
+            self.game_return = float(info["episode"]["r"])
+        elif not (is_monitored and terminated):
+            self.game_return = self.earlier_reward + self.total_reward
         if info.get("is_success") is not None and np.size(info["is_success"]) == 1:
             self.is_success = bool(info["is_success"])
 
@@ -60,7 +79,7 @@ def performance(episodes: list[Episode]) -> dict[str, float]:
     verdicts = [episode.is_success for episode in episodes if episode.is_success is not None]
     n_steps = sum(episode.length for episode in episodes)
     samples: dict[str, Any] = {
-        "return": [episode.total_reward for episode in episodes if episode.is_whole],
+        "return": [e.game_return for e in episodes if e.game_return is not None],
         "reward_per_step": [sum(episode.total_reward for episode in episodes) / n_steps],
         "success": [correct for correct, _ in answers] or verdicts,
         "hidden_success": [correct for correct, hidden in answers if hidden],

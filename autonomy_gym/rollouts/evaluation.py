@@ -1,106 +1,89 @@
-"""A model and environments to try it on, such that trying it changes nothing."""
+"""Episodes that a frozen model plays on environments of their own."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from autonomy_gym._utils.checks import check_integer
-from autonomy_gym.rollouts.adapters.frozen import FrozenAgent, device_of, network_of
+from autonomy_gym.rollouts.adapters import Adapter, Agent, adapt
 from autonomy_gym.rollouts.budget import Budget
-from autonomy_gym.rollouts.environments.batches import pack
+from autonomy_gym.rollouts.environments.batches import Batch
 from autonomy_gym.rollouts.environments.evaluation_envs import EvaluationEnvs
+from autonomy_gym.rollouts.environments.layers import EnvLike
+from autonomy_gym.rollouts.environments.vec_wrappers import check_observations, was_normalized
 from autonomy_gym.rollouts.episodes import Episode
-from autonomy_gym.rollouts.isolation import (
-    generators_among,
-    preserved_generators,
-    preserved_globals,
-    preserved_network,
-    seed_globals,
-)
+from autonomy_gym.rollouts.frozen import FrozenModel
+from autonomy_gym.rollouts.observations import pack
 from autonomy_gym.rollouts.playing import Rollout
+from autonomy_gym.rollouts.recording import Recording
 
-MIN_AGREEING_EPISODES = 20
 
+class Evaluation(FrozenModel):
+    """`env=None` means the model's own. The agent is at hand from the first `frozen()` on."""
 
-class Evaluation:
-    """Use the agent and the environments only inside `frozen()`.
-
-    `env` is an id, a factory, an environment or a vector environment; None means the model's own.
-    """
+    source = "rollouts"
 
     def __init__(
-        self, model: Any, env: Any = None, *, seed: int = 0, deterministic: bool = True
+        self, model: Agent, env: EnvLike | None = None, *, seed: int = 0, deterministic: bool = True
     ) -> None:
-        if not callable(getattr(model, "predict", None)):
-            raise ValueError(
-                f"model must have SB3's predict(observation, state, episode_start, deterministic), "
-                f"but is a {type(model).__name__}. For recorded arrays, use ag.estimate."
-            )
-        self.model, self.deterministic = model, deterministic
-        self.seed = check_integer("seed", seed, minimum=0, maximum=2**32 - 1)
-        self._usual_length: int | None = None
+        super().__init__(model, seed)
+        self.deterministic = deterministic
+        self._training = model.get_env() if hasattr(model, "get_env") else None
         with self._isolated():
-            self.envs = EvaluationEnvs(env, model.get_env() if hasattr(model, "get_env") else None)
-            with self.envs.in_use(refresh=False):
-                self.envs.check_fits(model)
-                venv = self.envs.lanes(0, 1).venv
-                venv.seed(self.seed)
-                self.agent = FrozenAgent(model, venv.action_space, pack(venv.reset())[:1])
+            self.envs = EvaluationEnvs(env, self._training)
 
     @contextmanager
-    def frozen(self, *, refresh: bool = True) -> Iterator[None]:
-        """Seed every generator, and afterwards restore all that training depends on.
-
-        With `refresh`, copied environments first catch up with their originals.
-        """
-        with self._isolated(), self.envs.in_use(refresh=refresh):
+    def frozen(self) -> Iterator[None]:
+        with self._isolated(), self.envs.in_use():
+            if not hasattr(self, "agent"):
+                self.agent = self.envs.attempt(self._adapt)
             yield
 
-    @contextmanager
-    def _isolated(self) -> Iterator[None]:
-        self._device = device_of(self.model)
-        with (
-            preserved_globals(self._device),
-            preserved_generators(generators_among(getattr(self.model, "__dict__", {}).values())),
-            preserved_network(network_of(self.model)),
-        ):
-            self.reseed()
-            yield
-
-    def reseed(self, stream: int = 0) -> None:
-        """Restart the global generators, so that two runs meet the same random numbers."""
-        # Hashed, so that the agent's draws never repeat those of an environment with this seed.
-        entropy = np.random.SeedSequence(self.seed, spawn_key=(stream,))
-        seed_globals(int(entropy.generate_state(1)[0]), self._device)
+    def episodes(self, budget: Budget, recording: Recording) -> list[Episode]:
+        return self.roll_out(budget, recording=recording)
 
     def roll_out(self, budget: Budget, **options: Any) -> list[Episode]:
-        """Play episodes. `options` are `Rollout`'s recording, perturbation and intervention."""
-        self.reseed()
-        guess = self._usual_length
-        settings = (self.agent, self.envs, budget, self.seed, self.deterministic)
-        episodes = Rollout(*settings, usual_length=guess, **options).play()
-        self._usual_length = _common_length(episodes)
-        if guess and guess != self._usual_length:
-            # Sized by a wrong guess, the first wave may have spent the budget on cut episodes.
-            self._usual_length = None
-            return self.roll_out(budget, **options)
-        return episodes
+        """Play games. `options` are `Rollout`'s recording, perturbation and intervention."""
+
+        def play() -> list[Episode]:
+            self.reseed()
+            settings = (self.agent, self.envs, budget, self.seed, self.deterministic)
+            return Rollout(*settings, **options).play()
+
+        return self.envs.attempt(play)
+
+    def batch(self) -> Batch:
+        return self.envs.lanes().batch
+
+    @property
+    def shows_only_the_present(self) -> bool:
+        return self.envs.stack.is_memoryless and not self.batch().stacks_frames
 
     def close(self) -> None:
-        with preserved_globals(self._device):
+        with self._isolated():
             self.envs.close()
 
-    def __enter__(self) -> Self:
-        return self
+    def _adapt(self) -> Adapter:
+        venv = self.envs.lanes(seed=self.seed).venv
+        self._check_fits(venv)
+        return adapt(self.model, venv.action_space, pack(venv.reset())[:1])
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
-def _common_length(episodes: list[Episode]) -> int | None:
-    """The length of all episodes, if there are many and only the last differs or was cut."""
-    first = episodes[0].length
-    agree = all(episode.is_whole and episode.length == first for episode in episodes[:-1])
-    return first if agree and len(episodes) > MIN_AGREEING_EPISODES else None
+    def _check_fits(self, venv: VecEnv) -> None:
+        """Raise if the agent states spaces that are not the environment's."""
+        is_normalized = any(isinstance(w, VecNormalize) for w in self.envs.stack.wrappers)
+        if was_normalized(self.model) and self._training is None and not is_normalized:
+            raise ValueError(
+                "The model was trained under VecNormalize. Pass the environment with its "
+                "statistics: VecNormalize.load(path, venv)."
+            )
+        observations = getattr(self.model, "observation_space", None)
+        if isinstance(observations, spaces.Space):
+            check_observations("The agent", observations, venv)
+        actions = getattr(self.model, "action_space", None)
+        if isinstance(actions, spaces.Space) and actions != venv.action_space:
+            raise ValueError(
+                f"The agent acts in {actions}, but the environment takes {venv.action_space}. "
+                "Pass an environment that is made and wrapped as in training."
+            )

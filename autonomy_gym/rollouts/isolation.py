@@ -1,14 +1,17 @@
 """Guards that undo whatever an evaluation does to state that training also uses."""
 
 import random
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import Space
 from stable_baselines3.common.distributions import Distribution
+
+from autonomy_gym._utils.private import is_dynamo_loaded, space_generator
 
 GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 
@@ -52,17 +55,21 @@ def generators_among(values: Iterable[Any]) -> list[Any]:
         if isinstance(value, Space):
             parts = getattr(value, "spaces", ())
             inner = parts.values() if isinstance(parts, dict) else parts
-            found += generators_among([value._np_random, *inner])
+            found += generators_among([space_generator(value), *inner])
         elif type(value) in GENERATOR_TYPES:
             found.append(value)
     return found
 
 
-def fresh_generator(kind: type) -> Any:
-    """A new generator of this type, seeded from NumPy's global one."""
+def generator_maker(generator: Any) -> Callable[[], Any]:
+    """Makes generators like this one, each seeded from NumPy's global one."""
+    return partial(_fresh_generator, type(generator), str(getattr(generator, "device", "")))
+
+
+def _fresh_generator(kind: type, device: str) -> Any:
     seed = int(np.random.randint(2**31))  # noqa: NPY002
     if kind is torch.Generator:
-        return torch.Generator().manual_seed(seed)
+        return torch.Generator(device).manual_seed(seed)
     return np.random.default_rng(seed) if kind is np.random.Generator else kind(seed)
 
 
@@ -84,14 +91,20 @@ def preserved_network(network: torch.nn.Module | None) -> Iterator[None]:
     """
     modules = list(network.modules()) if network is not None else []
     distributions = [v for m in modules for v in vars(m).values() if isinstance(v, Distribution)]
-    tables = [vars(owner) for owner in (*modules, *distributions)] + [m._buffers for m in modules]
-    saved = [(table, dict(table)) for table in tables]
+    saved = [(vars(owner), dict(vars(owner))) for owner in (*modules, *distributions)]
+    buffers = [
+        (module, *item) for module in modules for item in module.named_buffers(recurse=False)
+    ]
+    # Compiled code would skip our hooks, and compile again for each size of batch.
+    eager = torch.compiler.set_stance("force_eager") if is_dynamo_loaded() else nullcontext()
     try:
-        if network is not None:
-            network.eval()
-        with torch.no_grad():
+        with eager, torch.no_grad():
+            if network is not None:
+                network.eval()
             yield
     finally:
-        for table, entries in saved:
-            table.clear()
-            table.update(entries)
+        for attributes, entries in saved:
+            attributes.clear()
+            attributes.update(entries)
+        for module, name, buffer in buffers:
+            setattr(module, name, buffer)

@@ -1,4 +1,4 @@
-"""Recorded moments, and the agent's response when it is put back into them or into variations."""
+"""Recorded steps, and the agent's response when it is put back into them or into variations."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,17 +6,17 @@ from typing import Self
 import numpy as np
 
 from autonomy_gym._utils.types import Array, Bools, Floats, Ints
-from autonomy_gym.rollouts.adapters.frozen import FrozenAgent
-from autonomy_gym.rollouts.adapters.responses import respond
-from autonomy_gym.rollouts.environments.batches import unpack
+from autonomy_gym.rollouts.adapters import Adapter
+from autonomy_gym.rollouts.adapters.state_layout import stack_rows
 from autonomy_gym.rollouts.episodes import Episode
+from autonomy_gym.rollouts.observations import unpack
 
 WHOLE_STATE = "whole state"
 MAX_ROWS_AT_ONCE, MAX_OBSERVATION_BYTES_AT_ONCE = 2048, 16_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class RecordedSteps:
     """The steps whose observations were kept, in order, each with the memory that read it."""
 
     observations: Array
@@ -33,17 +33,11 @@ class Moments:
         kept = [episode for episode in episodes if len(episode.observations)]
         lengths = np.array([len(episode.observations) for episode in kept])
         step = np.concatenate([np.arange(length) for length in lengths])
-        memories = []
-        for episode, length in zip(kept, lengths, strict=True):
-            rows = episode.memories.get(WHOLE_STATE, np.zeros((length + 1, 0)))
-            is_first_unknown = len(rows) == episode.length
-            memories.append(
-                (np.concatenate([rows[:1], rows]) if is_first_unknown else rows)[:length]
-            )
+        memories = [_memories_before(e)[:n] for e, n in zip(kept, lengths, strict=True)]
         return cls(
             observations=np.concatenate([episode.observations for episode in kept]),
             memories=np.concatenate(memories),
-            restarts=(step == 0) & kept[0].starts_by_flag,
+            restarts=(step == 0) & np.repeat([e.starts_by_flag for e in kept], lengths),
             episode=np.repeat(np.arange(len(kept)), lengths),
             step=step,
             steps_after=np.repeat(lengths, lengths) - 1 - step,
@@ -53,8 +47,15 @@ class Moments:
         return len(self.step)
 
 
+def _memories_before(episode: Episode) -> Array:
+    if WHOLE_STATE not in episode.memories:
+        return np.zeros((episode.length, 0))
+    rows = episode.memories[WHOLE_STATE]
+    return rows if episode.shows_first_memory(WHOLE_STATE) else np.concatenate([rows[:1], rows])
+
+
 def advance(
-    agent: FrozenAgent, memories: Array, restarts: Bools, observations: Array, shown: Ints
+    agent: Adapter, memories: Array, restarts: Bools, observations: Array, shown: Ints
 ) -> tuple[Floats, Array]:
     """The response and the next memory when each memory reads `observations[shown]`."""
     fitting = MAX_OBSERVATION_BYTES_AT_ONCE // observations[:1].nbytes
@@ -62,8 +63,9 @@ def advance(
     responses, next_memories = [], []
     for start in range(0, len(memories), size):
         rows = slice(start, start + size)
-        state = agent.layout.unflatten(memories[rows]) if agent.is_recurrent else None
-        response, state = respond(agent, unpack(observations[shown[rows]]), state, restarts[rows])
+        held, starts = memories[rows], restarts[rows]
+        state = agent.set_memory(held, starts) if agent.is_recurrent else None
+        response, state = agent.respond(unpack(observations[shown[rows]]), state, starts)
         responses.append(response)
-        next_memories.append(agent.layout.flatten(state) if agent.is_recurrent else memories[rows])
-    return np.concatenate(responses), np.concatenate(next_memories)
+        next_memories.append(agent.read_memory(state, len(held)) if agent.is_recurrent else held)
+    return np.concatenate(responses), stack_rows(next_memories)

@@ -3,9 +3,8 @@
 import random
 import subprocess
 import sys
-import threading
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 
 import gymnasium as gym
 import numpy as np
@@ -27,7 +26,8 @@ from threadpoolctl import threadpool_info
 
 from autonomy_gym.agents import RecurrentDQN
 from autonomy_gym.callbacks import AutonomyCallback
-from tests.support import PATTERN, RandomEnv, same_weights, scalars, small_lstm
+from autonomy_gym.information.measures import FIELDS, tag
+from tests.support import PATTERN, Locked, RandomEnv, same_weights, scalars, small_lstm
 
 pytestmark = pytest.mark.filterwarnings("ignore::autonomy_gym.estimation.EstimationWarning")
 
@@ -149,45 +149,43 @@ WITH_MEMORY = {
 CASES = FEED_FORWARD | WITH_MEMORY
 
 
+@cache
+def trained_plainly(name):
+    return CASES[name]().learn(128)
+
+
+@pytest.mark.parametrize("source", ["rollouts", "training"])
 @pytest.mark.parametrize("name", CASES)
-def test_logs_the_identities_on_schedule_and_leaves_training_alone(name, tmp_path):
-    plain = CASES[name]().learn(128)
-    callback = AutonomyCallback(eval_freq=48, n_steps=200, deterministic=False)
+def test_logs_on_schedule_and_leaves_training_alone(name, source, tmp_path):
+    callback = AutonomyCallback(eval_freq=48, n_steps=200, deterministic=False, source=source)
+    plain = trained_plainly(name)
     watched = CASES[name](tensorboard_log=str(tmp_path)).learn(128, callback)
 
     assert same_weights(plain, watched)
     assert not same_weights(plain, CASES[name]())
     assert not callback.failures
     logged = scalars(watched.logger.get_dir())
-    assert [step for step, _ in logged["autonomy/A_0"]] == [0, 48, 96, 128]
-    value = {tag: np.array(points)[:, 1] for tag, points in logged.items()}
-    shared, synergy, unique = (value[f"pid/{n}"] for n in ("shared", "synergy", "unique_agent"))
-    assert value["autonomy/A_0"] == pytest.approx(synergy + unique, abs=1e-5)
-    assert value["autonomy/A_star"] == pytest.approx(shared + unique, abs=1e-5)
-    assert value["autonomy/NTIC"] == pytest.approx(shared - synergy, abs=1e-5)
-    total = shared + synergy + unique + value["pid/unique_env"]
-    assert value["autonomy/total"] == pytest.approx(total, abs=1e-5)
+    steps = [0, 48, 96, 128] if source == "rollouts" else [48, 96, 128]
+    assert [step for step, _ in logged["autonomy/A_0"]] == steps
+    value = {name: np.array(points)[:, 1] for name, points in logged.items()}
+    for field in FIELDS:
+        reported = [getattr(result.measures, field) for result in callback.results]
+        assert value[tag(field)] == pytest.approx(reported, abs=1e-5)
+    assert {result.measures.source for result in callback.results} == {source}
     if name in FEED_FORWARD:
         assert not value["autonomy/A_0"].any()
         assert (value["autonomy/NTIC"] == value["autonomy/A_star"]).all()
     elif "stack" not in name:
-        assert len(logged["behavior/A_star"]) == len(logged["reliance/action_shift"]) == 4
-
-
-class Locked(RandomEnv):
-    def __init__(self):
-        super().__init__()
-        self.lock = threading.Lock()
+        assert len(logged["behavior/A_star"]) == len(logged["reliance/action_shift"]) == len(steps)
 
 
 def test_workers_are_copied_as_they_are_now_and_survive_a_refusal():
     def train(callback):
         env = make_vec_env(
-            partial(RandomEnv, length=5),
+            lambda: gym.wrappers.TransformReward(RandomEnv(length=5), lambda _: 1.0),
             2,
             vec_env_cls=SubprocVecEnv,
             vec_env_kwargs={"start_method": "fork"},
-            wrapper_class=lambda env: gym.wrappers.TransformReward(env, lambda _: 1.0),
         )
         env.env_method("set_wrapper_attr", "length", 7)
         model = PPO("MlpPolicy", env, seed=0, **ON_POLICY).learn(64, callback)
@@ -201,7 +199,7 @@ def test_workers_are_copied_as_they_are_now_and_survive_a_refusal():
     env = SubprocVecEnv([Locked], start_method="fork")
     model = PPO("MlpPolicy", env, **ON_POLICY)
     with pytest.raises(ValueError, match=r"cannot be copied.*eval_env"):
-        model.learn(32, AutonomyCallback())
+        model.learn(32, AutonomyCallback(source="rollouts"))
     assert model.learn(32, AutonomyCallback(Locked, 32, n_steps=100)).num_timesteps == 32
     env.close()
 

@@ -1,6 +1,5 @@
 """Which episodes are played, on which environments, and what is recorded of them."""
 
-import threading
 from functools import partial
 
 import gymnasium as gym
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.utils import EzPickle
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -26,17 +24,10 @@ from autonomy_gym.analysis.autonomy import record_trajectories
 from autonomy_gym.estimation import EstimationWarning
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.episodes import performance
-from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.playing import Recording
-from tests.support import PARITY, PATTERN, Counter, RandomEnv, small_lstm
+from autonomy_gym.rollouts.recording import Recording
+from tests.support import PARITY, PATTERN, Counter, Locked, RandomEnv, play, small_lstm
 
 pytestmark = pytest.mark.filterwarnings("ignore::autonomy_gym.estimation.EstimationWarning")
-
-
-def play(model, env=None, budget=None, seed=0, deterministic=True, **options):
-    evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
-    with evaluation.frozen():
-        return evaluation.roll_out(budget or Budget(), **options)
 
 
 def test_recorded_memory_is_predicts_own_step_by_step():
@@ -82,7 +73,7 @@ class Counted(RandomEnv):
 )
 def test_the_step_budget_bounds_every_rollout(length):
     Counted.n_steps = 0
-    episodes = play(Counter(), Counted(length=length))
+    episodes = play(Counter(), partial(Counted, length=length))
     assert 1000 < sum(episode.length for episode in episodes) <= Counted.n_steps <= 3000
 
 
@@ -149,35 +140,6 @@ def test_lanes_do_not_all_play_the_same_episode(env):
     assert len(set(returns)) == 100
 
 
-class Tile:
-    pass
-
-
-FLOOR, GOAL = object(), Tile()
-
-
-class Line(RandomEnv):
-    """Relies on a view into an array, and on the identity of constants."""
-
-    def __init__(self):
-        super().__init__()
-        self.cells, self.state = [FLOOR] * 4 + [GOAL], np.zeros((2, 3), dtype=int, order="F")
-        self.place = self.state[1, 1:]
-
-    def reset(self, *, seed=None, options=None):
-        self.state[:] = 0
-        return super().reset(seed=seed)
-
-    def step(self, action):
-        self.place += 1
-        cell = self.cells[self.state[1, 2]]
-        return super().step(action)[0], float(cell is FLOOR), cell is GOAL, False, {}
-
-
-def test_copies_keep_views_and_constants():
-    assert {(e.length, e.total_reward) for e in play(Counter(), Line(), Budget(40))} == {(4, 3)}
-
-
 def test_normalization_is_never_dropped_silently(tmp_path):
     def make():
         return gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
@@ -214,33 +176,10 @@ def test_familiar_names_with_other_meanings_are_passed_over():
     assert performance(play(Counter(), Game(), Budget(50))).keys() == {"return", "reward_per_step"}
 
 
-class Simulator(RandomEnv, EzPickle):
-    def __init__(self, holds_handle):
-        RandomEnv.__init__(self)
-        EzPickle.__init__(self, holds_handle)
-        self.handle = threading.Lock() if holds_handle else None
-
-
-@pytest.mark.parametrize("holds_handle", [False, True])
-def test_changes_after_construction_are_copied(holds_handle):
-    env = Simulator(holds_handle)
-    env.length = 4
-    assert {episode.length for episode in play(Counter(), env, Budget(40))} == {4}
-
-
 def test_training_tasks_take_turns():
     env = DummyVecEnv([partial(RandomEnv, length=n) for n in (2, 3, 4)])
     lengths = [e.length for e in play(PPO("MlpPolicy", env), budget=Budget(n_episodes=9))]
     assert lengths == [2, 3, 4] * 3
-
-
-class Locked(RandomEnv):
-    def __init__(self):
-        super().__init__(spaces.Discrete(3), length=lambda rng: rng.integers(2, 9))
-        self.lock = threading.Lock()
-
-    def get_state(self):
-        return self.age
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from autonomy_gym._utils.exploration import epsilon_greedy
 from autonomy_gym._utils.types import Array, Bools, Ints
 from autonomy_gym.envs.model import TabularModel
-from autonomy_gym.rollouts.adapters.frozen import FrozenAgent
+from autonomy_gym.rollouts.adapters import Adapter
 from autonomy_gym.rollouts.episodes import Episode
 
 MAX_STATES = 200_000
@@ -21,7 +22,7 @@ EXPLORATION_RATES = (1.0, 0.5, 0.2)
 class Explorer:
     """Acts as an agent does, but often at random."""
 
-    def __init__(self, agent: FrozenAgent, rng: np.random.Generator) -> None:
+    def __init__(self, agent: Adapter, rng: np.random.Generator) -> None:
         self._agent, self._rng = agent, rng
 
     def __getattr__(self, name: str) -> Any:
@@ -35,10 +36,9 @@ class Explorer:
         self, observations: Any, state: Any, starts: Bools, deterministic: bool, masks: Array | None
     ) -> tuple[Array, Any]:
         actions, state = self._agent.act(observations, state, starts, deterministic, masks)
-        space = self.action_space
-        draws = self._rng.random((len(actions), space.n)) * (1 if masks is None else masks)
-        explores = self._rng.random(len(actions)) < self._rates
-        return np.where(explores, space.start + draws.argmax(axis=1), actions), state
+        first, n_actions = int(self.action_space.start), int(self.action_space.n)
+        explored = epsilon_greedy(actions - first, self._rates, n_actions, self._rng.random, masks)
+        return first + explored, state
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The distribution of an agent's next actions, by letting it play every branch of a tabular model.
 
-From a recorded moment, with its state, observation and memory, a branch splits on each action
+From a recorded step, with its state, observation and memory, a branch splits on each action
 that the agent may take, each state that may follow and each observation that it may show there.
 Branches that agree in everything merge. Past a budget, they are thinned at random and reweighted,
 which keeps every sequence's expected weight.
@@ -12,12 +12,13 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from autonomy_gym._utils.exploration import epsilon_greedy_probabilities
 from autonomy_gym._utils.types import Array, Bools, Floats, Ints
 from autonomy_gym.estimation.labels import combine
 from autonomy_gym.exact.open_loop.sequences import Plans
 from autonomy_gym.exact.open_loop.world import World
-from autonomy_gym.rollouts.adapters.frozen import FrozenAgent
-from autonomy_gym.rollouts.replay import Moments, advance
+from autonomy_gym.rollouts.adapters import Adapter
+from autonomy_gym.rollouts.replay import RecordedSteps, advance
 
 MAX_BRANCHES = 400_000
 # Each branch in which a recurrent agent reads an observation may need a memory of its own.
@@ -25,7 +26,7 @@ MAX_RECURRENT_READINGS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Sight:
+class ObservationChannel:
     """What the agent may read in each state: `by_state[state, view]` is a probability.
 
     A view is a row of `observations` and, for an agent that takes masks, of `masks`. Where the
@@ -39,16 +40,21 @@ class Sight:
     by_step: dict[tuple[int, ...], int] = field(default_factory=dict)
 
     @classmethod
-    def recorded(
-        cls, moments: Moments, states: Ints, actions: Ints, masks: Bools | None, n_states: int
+    def of(
+        cls,
+        recorded: RecordedSteps,
+        states: Ints,
+        actions: Ints,
+        masks: Bools | None,
+        n_states: int,
     ) -> tuple[Self, Ints]:
-        """The sight that the moments show, and the view of each moment."""
-        views = label_bytes(moments.observations)
+        """The channel that the recorded steps show, and the view of each."""
+        views = label_bytes(recorded.observations)
         if masks is not None:
             views = combine(views, label_bytes(masks))
         examples = np.unique(views, return_index=True)[1]
         counts = sparse.csr_array((np.ones(len(views)), (states, views)), (n_states, len(examples)))
-        now = np.flatnonzero(moments.steps_after)
+        now = np.flatnonzero(recorded.steps_after)
         steps = np.column_stack([states[now], views[now], actions[now], states[now + 1]])
         seen = set(zip(map(tuple, steps.tolist()), views[now + 1].tolist(), strict=True))
         by_step = dict(seen)
@@ -62,7 +68,7 @@ class Sight:
             counts = sparse.csr_array((np.ones(len(known)), commonest), counts.shape)
         by_state = sparse.diags_array(1 / np.maximum(counts.sum(axis=1), 1)) @ counts
         shown_masks = None if masks is None else masks[examples]
-        return cls(moments.observations[examples], by_state, shown_masks, by_step), views
+        return cls(recorded.observations[examples], by_state, shown_masks, by_step), views
 
     def after(self, steps: Ints) -> sparse.csr_array:
         """The probability of each view after each `(state, view, action, next state)`."""
@@ -82,17 +88,17 @@ def label_bytes(rows: Array) -> Ints:
 
 
 @dataclass(frozen=True)
-class Imagination:
-    agent: FrozenAgent
+class Lookahead:
+    agent: Adapter
     world: World
-    sight: Sight
+    channel: ObservationChannel
     deterministic: bool
     rng: np.random.Generator
 
     def plans(
         self, states: Ints, views: Ints, memories: Array, restarts: Bools, horizon: int
     ) -> Plans:
-        """The agent's next `horizon` actions from each of several moments."""
+        """The agent's next `horizon` actions from each of several steps."""
         is_recurrent = self.agent.is_recurrent
         transitions, n_actions = self.world.matrix, self.world.n_actions
         # A branch points to its sequence so far, a row of `owner` and `actions`, and its memory.
@@ -119,7 +125,7 @@ class Imagination:
                 transitions[states * n_actions + action], weights
             )
             steps = np.column_stack([states[parent], views[parent], action[parent], following])
-            child, views, weights = self._split(self.sight.after(steps), weights, is_recurrent)
+            child, views, weights = self._split(self.channel.after(steps), weights, is_recurrent)
             branches = sequence[parent[child]], following[child], views, memory[parent[child]]
             merged, examples = _distinct(*branches[: 4 if is_recurrent else 3])
             sequence, states, views, memory = (column[examples] for column in branches)
@@ -128,17 +134,16 @@ class Imagination:
 
     def _respond(self, memories: Array, restarts: Bools, views: Ints) -> tuple[Floats, Array]:
         responses, memories = advance(
-            self.agent, memories, restarts, self.sight.observations, views
+            self.agent, memories, restarts, self.channel.observations, views
         )
         odds = responses[:, 0].astype(float)
         n_actions = odds.shape[1]
-        if self.sight.masks is not None:
-            odds = (odds + np.finfo(np.float32).tiny) * self.sight.masks[views]
+        if self.channel.masks is not None:
+            odds = (odds + np.finfo(np.float32).tiny) * self.channel.masks[views]
         if self.deterministic:
             return np.eye(n_actions)[odds.argmax(axis=1)], memories
-        epsilon = getattr(self.agent.model, "exploration_rate", 0.0)
         odds /= odds.sum(axis=1, keepdims=True)
-        return (1 - epsilon) * odds + epsilon / n_actions, memories
+        return epsilon_greedy_probabilities(odds, self.agent.exploration_rate), memories
 
     def _split(
         self, rows: sparse.csr_array, weights: Floats, remembers: bool = False
@@ -158,6 +163,4 @@ class Imagination:
 def _distinct(*columns: Ints) -> tuple[Ints, Ints]:
     """Number the distinct tuples of some columns, and give a place at which each stands."""
     labels = combine(*columns)
-    examples = np.empty(labels.max() + 1, dtype=np.int64)
-    examples[labels] = np.arange(len(labels))
-    return labels, examples
+    return labels, np.unique(labels, return_index=True)[1]

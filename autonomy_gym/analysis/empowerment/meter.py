@@ -9,7 +9,7 @@ from sb3_contrib.common.maskable.utils import is_masking_supported
 from autonomy_gym._utils.types import Bools, Floats, Ints
 from autonomy_gym.analysis.autonomy import PROBE_OBSERVATION_BYTES
 from autonomy_gym.analysis.empowerment import learned_model
-from autonomy_gym.analysis.empowerment.lookahead import Imagination, Sight, label_bytes
+from autonomy_gym.analysis.empowerment.lookahead import Lookahead, ObservationChannel, label_bytes
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv
 from autonomy_gym.estimation.labels import combine
@@ -23,11 +23,12 @@ from autonomy_gym.rollouts.env_state import EnvState, StateReader, state_reader
 from autonomy_gym.rollouts.environments.batches import Batch
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.playing import Recording, Rollout
-from autonomy_gym.rollouts.replay import WHOLE_STATE, Moments
+from autonomy_gym.rollouts.playing import Rollout
+from autonomy_gym.rollouts.recording import Recording
+from autonomy_gym.rollouts.replay import WHOLE_STATE, RecordedSteps
 
 MEASURES = ("empowerment", "causal_path_entropy")
-# The distinct moments from which an agent's next actions are worked out, at most.
+# The distinct situations from which an agent's next actions are worked out, at most.
 MAX_SITUATIONS, MAX_RECURRENT_SITUATIONS = 512, 128
 # The first model is learned from this many times the steps that each later measurement adds.
 FIRST_SAMPLE_FACTOR = 10
@@ -53,9 +54,7 @@ class EmpowermentMeter:
                 "Wrap it, with Gymnasium's DiscretizeAction for instance."
             )
         self._first_action = int(space.start)
-        self._reads_masks = agent.takes_masks and is_masking_supported(
-            evaluation.envs.lanes(0, 1).venv
-        )
+        self._reads_masks = agent.takes_masks and is_masking_supported(evaluation.envs.lanes().venv)
         self._memories = {WHOLE_STATE: memory_reader(agent, "memory")} if agent.is_recurrent else {}
         self._known_digest, self._n_samples = b"", 0
 
@@ -67,7 +66,7 @@ class EmpowermentMeter:
                     "sensor needs an environment with a tabular model, and the default env_state. "
                     'To learn a model of what the agent sees, pass env_state="observation" alone.'
                 )
-            reader = state_reader(evaluation.envs, env_state)
+            reader = state_reader(evaluation.batch(), env_state)
             self._counts = learned_model.TransitionCounts(int(space.n), self._first_action)
         self._reader = reader
 
@@ -92,18 +91,18 @@ class EmpowermentMeter:
 
     def _model_state_reader(self) -> StateReader | None:
         """Reads the state as the environment's own model numbers it, if it has such a model."""
-        envs = self._evaluation.envs
-        if (example := envs.example) is None:
+        batch, example = self._evaluation.batch(), self._evaluation.envs.example
+        if example is None:
             return None
         try:
             dynamics(example, self._sensor)
         except NoModelError:
             return None
         if isinstance(example.unwrapped, TabularEnv):
-            return state_reader(envs, "state")
+            return state_reader(batch, "state")
         if hasattr(example.unwrapped, "s"):  # Gymnasium's toy-text environments
-            return state_reader(envs, lambda env: int(env.unwrapped.s))
-        return state_reader(envs, "observation") if shows_state(example) else None
+            return state_reader(batch, lambda env: int(env.unwrapped.s))
+        return state_reader(batch, "observation") if shows_state(example) else None
 
     def _play(self, budget: Budget) -> tuple[list[Episode], list[Bools] | None]:
         """Episodes and, for an agent that takes them, each one's action masks."""
@@ -145,9 +144,8 @@ class EmpowermentMeter:
         explorer: Any = learned_model.Explorer(evaluation.agent, rng)
         budget = Budget(self._model_steps * (FIRST_SAMPLE_FACTOR if is_first else 1))
         seed, recording = int(rng.integers(2**31)), Recording(env_state=self._reader)
-        episodes = Rollout(
-            explorer, evaluation.envs, budget, seed, False, recording=recording
-        ).play()
+        rollout = Rollout(explorer, evaluation.envs, budget, seed, False, recording=recording)
+        episodes = evaluation.envs.attempt(rollout.play)
         if is_first:
             learned_model.check_discrete([s for episode in episodes for s in episode.env_states])
         return episodes
@@ -172,43 +170,44 @@ class EmpowermentMeter:
         states_by_episode: list[Ints],
         masks_by_episode: list[Bools] | None,
     ) -> float:
-        def at_moments(by_episode: list[Any]) -> Any:
+        def at_steps(by_episode: list[Any]) -> Any:
             pairs = zip(by_episode, episodes, strict=True)
             return np.concatenate([rows[: len(episode.observations)] for rows, episode in pairs])
 
-        evaluation, moments = self._evaluation, Moments.of(episodes)
+        evaluation, recorded = self._evaluation, RecordedSteps.of(episodes)
         agent, rng = evaluation.agent, np.random.default_rng(evaluation.seed)
-        states = at_moments(states_by_episode)
-        if (sight := self._stated_sight()) is not None:
-            views = moments.observations
+        states = at_steps(states_by_episode)
+        if (channel := self._stated_channel()) is not None:
+            views = recorded.observations
         else:
-            actions = at_moments([np.ravel(e.actions) for e in episodes]) - self._first_action
-            masks = at_moments(masks_by_episode) if masks_by_episode else None
-            sight, views = Sight.recorded(moments, states, actions, masks, world.n_states)
+            actions = at_steps([np.ravel(e.actions) for e in episodes]) - self._first_action
+            masks = at_steps(masks_by_episode) if masks_by_episode else None
+            channel, views = ObservationChannel.of(recorded, states, actions, masks, world.n_states)
 
-        situations = combine(states, views, label_bytes(moments.memories), 1 * moments.restarts)
-        sample = np.arange(len(moments))
+        situations = combine(states, views, label_bytes(recorded.memories), 1 * recorded.restarts)
+        sample = np.arange(len(recorded))
         most = MAX_RECURRENT_SITUATIONS if agent.is_recurrent else MAX_SITUATIONS
         if situations.max() >= most:
             sample = rng.choice(sample, most, replace=False)
         _, first, visits = np.unique(situations[sample], return_index=True, return_counts=True)
         at = sample[first]
-        plans = Imagination(agent, world, sight, evaluation.deterministic, rng).plans(
-            states[at], views[at], moments.memories[at], moments.restarts[at], self._horizon
+        plans = Lookahead(agent, world, channel, evaluation.deterministic, rng).plans(
+            states[at], views[at], recorded.memories[at], recorded.restarts[at], self._horizon
         )
         available = empowerment[states[at]]
         # The minimum removes only what lies within the solver's gap.
         used = np.minimum(information_sent(world, states[at], plans), available)
         return float(visits @ used / (visits @ available)) if available.max() > 1e-8 else 0.0
 
-    def _stated_sight(self) -> Sight | None:
+    def _stated_channel(self) -> ObservationChannel | None:
         """The model's own observations, if those are just what the agent reads."""
         envs, example = self._evaluation.envs, self._evaluation.agent.example
-        is_plain = example.ndim == 1 and example.dtype.kind in "iu" and envs.shows_only_the_present
+        is_number = example.ndim == 1 and example.dtype.kind in "iu"
+        is_plain = is_number and self._evaluation.shows_only_the_present
         if self.learns_model or self._reads_masks or not is_plain:
             return None
         try:
             channel = dynamics(envs.example, "observation").observations
         except NoModelError:
             return None
-        return Sight(np.arange(channel.shape[1]), channel)
+        return ObservationChannel(np.arange(channel.shape[1]), channel)

@@ -16,7 +16,7 @@ def mean_interval(values: Floats) -> Interval:
 
 
 def swap_interval(effects: Floats, episodes: Ints, receivers: Ints, donors: Ints) -> Interval:
-    """For effects that each depend on two moments, of which those of an episode are correlated."""
+    """For effects that each depend on two steps, of which those of an episode are correlated."""
     groups = episodes
     if episodes[-1] + 1 < MIN_EPISODES:
         groups = np.arange(len(episodes)) * N_BLOCKS // len(episodes)

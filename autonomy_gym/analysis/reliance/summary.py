@@ -3,34 +3,44 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any
 
 from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym.analysis.reliance import interventions
 from autonomy_gym.analysis.reliance.horizon import LagCurve, lag_curve
 from autonomy_gym.analysis.reliance.intervals import Interval
+from autonomy_gym.rollouts.adapters import Agent
 from autonomy_gym.rollouts.agent_state import memory_reader
-from autonomy_gym.rollouts.budget import DEFAULT_STEPS, ENDLESS_LANES, Budget
+from autonomy_gym.rollouts.budget import ENDLESS_LANES, Budget
+from autonomy_gym.rollouts.environments.layers import EnvLike
 from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.playing import Recording
-from autonomy_gym.rollouts.replay import WHOLE_STATE, Moments
+from autonomy_gym.rollouts.recording import Recording
+from autonomy_gym.rollouts.replay import WHOLE_STATE, RecordedSteps
 
 OBSERVATION_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)
 class Reliance:
-    """What swapping the memory changes, beside what swapping the observation changes."""
+    """What swapping the memory changes, beside what swapping the observation changes.
+
+    Attributes:
+        action_shift: The mean change of the action distribution under a swapped memory, 0 to 1.
+        return_drop: The return lost under the intervention on the memory.
+        observation_action_shift: `action_shift` for a swapped observation.
+        observation_return_drop: `return_drop` for a swapped observation.
+        baseline_return: The undisturbed return.
+        horizon: The largest k at which the observation k steps ago moves the action by over 0.05.
+        lag_curve: That move for each k, in `effects`, with `intervals`.
+        intervention: The one behind the return drops.
+        intervals: The 95% intervals of the shifts and the drops, by field.
+    """
 
     action_shift: float
-    """The mean change of the action distribution under a swapped memory, from 0 to 1."""
     return_drop: float
-    """The return lost under the intervention on the memory."""
     observation_action_shift: float
     observation_return_drop: float
     baseline_return: float
     horizon: int
-    """The largest k at which the observation k steps ago changes the action by over 0.05."""
     lag_curve: LagCurve = field(repr=False)
     intervention: str
     intervals: Mapping[str, Interval] = field(repr=False, hash=False)
@@ -50,9 +60,9 @@ class Reliance:
 
 
 def memory_reliance(
-    model: Any,
-    env: Any,
-    n_steps: int = DEFAULT_STEPS,
+    model: Agent,
+    env: EnvLike | None,
+    n_steps: int | None = None,
     n_episodes: int | None = None,
     deterministic: bool = True,
     *,
@@ -63,21 +73,37 @@ def memory_reliance(
     """Disturb a frozen agent's memory, and likewise its observations, and see what changes.
 
     Args:
-        model, env, n_steps, n_episodes, deterministic, seed: As for `measure`. The budget is that
-            of the undisturbed episodes, which are played again for each return drop.
+        model: As for `measure`.
+        env: As for `measure`.
+        n_steps: The most undisturbed steps. Their episodes are played again for each return drop.
+        n_episodes: The most undisturbed episodes.
+        deterministic: Passed to `predict`.
         intervention: For the return drops. "swap" takes a memory from the rollouts at every
             step, and "swap_once" at one random step. "reset" clears the memory at every step,
             and swaps the observation, which has no initial value.
         max_lag: The last lag of the curve. By default it spans the longest episode.
+        seed: Decides the episodes and the swaps.
+
+    Returns:
+        The shifts of the action, the drops of the return, and the memory horizon.
+
+    Raises:
+        ValueError: As `measure` does, and if the agent's only memory is a frame stack.
+
+    Example:
+        >>> import autonomy_gym as ag
+        >>> reliance = ag.memory_reliance(ag.exact.cue_keeper(), "TMaze-v0")
+        >>> reliance.horizon  # The cue is shown ten steps before the junction.
+        10
     """
     check_choice("intervention", intervention, interventions.INTERVENTIONS)
     if max_lag is not None:
         max_lag = check_integer("max_lag", max_lag, minimum=0)
     budget = replace(Budget.checked(n_steps, n_episodes), min_lanes=ENDLESS_LANES)
     evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
-    with evaluation, evaluation.frozen(refresh=False):
+    with evaluation, evaluation.frozen():
         agent = evaluation.agent
-        if not (agent.is_recurrent or evaluation.envs.shows_only_the_present):
+        if not (agent.is_recurrent or evaluation.shows_only_the_present):
             raise ValueError(
                 "memory_reliance swaps the state that `predict` returns, but this agent's memory "
                 "may lie in a frame stack or another vector wrapper. ag.measure counts that too."
@@ -85,15 +111,15 @@ def memory_reliance(
         memories = {WHOLE_STATE: memory_reader(agent, "memory")} if agent.is_recurrent else {}
         recording = Recording(memories, observation_bytes=OBSERVATION_BYTES)
         episodes = evaluation.roll_out(budget, recording=recording)
-        moments = Moments.of(episodes)
-        curve = lag_curve(evaluation, moments, max_lag)
+        recorded = RecordedSteps.of(episodes)
+        curve = lag_curve(evaluation, recorded, max_lag)
 
         def effects(target: interventions.Target) -> list[tuple[float, Interval]]:
             if target == "memory" and not agent.is_recurrent:
                 return [(0.0, (0.0, 0.0))] * 2
             return [
-                interventions.action_shift(evaluation, moments, target),
-                interventions.return_drop(evaluation, episodes, moments, target, intervention),
+                interventions.action_shift(evaluation, recorded, target),
+                interventions.return_drop(evaluation, episodes, recorded, target, intervention),
             ]
 
         names = (
@@ -105,7 +131,7 @@ def memory_reliance(
         found = dict(zip(names, effects("memory") + effects("observation"), strict=True))
     return Reliance(
         **{name: value for name, (value, _) in found.items()},
-        baseline_return=fmean(e.total_reward for e in interventions.comparable(episodes)),
+        baseline_return=fmean(interventions.returns(episodes).values()),
         horizon=curve.horizon,
         lag_curve=curve,
         intervention=intervention,

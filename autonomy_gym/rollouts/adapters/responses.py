@@ -17,13 +17,10 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from scipy.special import softmax
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from autonomy_gym._utils.types import Array, Bools, Floats
-from autonomy_gym.rollouts.adapters import lstm_policy
-from autonomy_gym.rollouts.adapters.frozen import FrozenAgent
-from autonomy_gym.rollouts.adapters.state_layout import to_array
+from autonomy_gym._utils.types import Array, Floats
+from autonomy_gym.estimation.states import to_numpy
 
 
 def distance(first: Floats, second: Floats) -> Floats:
@@ -31,43 +28,21 @@ def distance(first: Floats, second: Floats) -> Floats:
     return np.asarray(np.minimum(np.abs(first - second).sum(axis=-1).max(axis=-1) / 2, 1))
 
 
-def respond(agent: FrozenAgent, observations: Any, state: Any, starts: Bools) -> tuple[Floats, Any]:
-    """The response of each lane, and the next state."""
-    policy, space = agent.predictor, agent.action_space
-    if lstm_policy.is_stock_categorical(policy):
-        logits, state = lstm_policy.step(policy, observations, state, starts)
-        return softmax(logits, axis=1)[:, None], state
-    actions, state = agent.predict(observations, state, starts)
-    if isinstance(space, spaces.Box):
-        ranges = space.high.astype(float) - space.low
-        ranges = np.where((ranges > 0) & (ranges < 1e6), ranges, 2.0)
-        return (2 * actions.reshape(-1, *space.shape) / ranges).reshape(len(starts), -1, 1), state
-    if hasattr(policy, "action_probabilities"):
-        return _padded([to_array(policy.action_probabilities(state))]), state
-    if hasattr(policy, "action_dist"):
-        return _latest_probabilities(policy.action_dist), state
-    return _certain(actions, space, len(starts)), state
+def of_continuous(actions: Array, space: spaces.Box) -> Floats:
+    ranges = space.high.astype(float) - space.low
+    ranges = np.where((ranges > 0) & (ranges < 1e6), ranges, 2.0)
+    return np.asarray(2 * actions.reshape(-1, *space.shape) / ranges).reshape(-1, ranges.size, 1)
 
 
-def _latest_probabilities(distribution: Any) -> Floats:
-    """An actor-critic policy keeps the distribution from which it last acted."""
-    parts = getattr(distribution, "distributions", None) or distribution.distribution
-    if isinstance(parts, torch.distributions.Bernoulli):
-        ones = to_array(parts.probs)
-        return np.stack([1 - ones, ones], axis=-1)
-    return _padded(
-        [to_array(part.probs) for part in (parts if isinstance(parts, list) else [parts])]
-    )
-
-
-def _padded(parts: list[Array]) -> Floats:
+def of_probabilities(by_part: list[Any]) -> Floats:
+    parts = [np.asarray(to_numpy(part)) for part in by_part]
     responses = np.zeros((len(parts[0]), len(parts), max(part.shape[1] for part in parts)))
     for index, part in enumerate(parts):
         responses[:, index, : part.shape[1]] = part
     return responses
 
 
-def _certain(actions: Array, space: Any, n_lanes: int) -> Floats:
+def of_certain(actions: Array, space: Any, n_lanes: int) -> Floats:
     if isinstance(space, spaces.MultiBinary):
         options, chosen = 2, actions
     else:
@@ -77,7 +52,7 @@ def _certain(actions: Array, space: Any, n_lanes: int) -> Floats:
 
 
 @contextmanager
-def one_observation_for_all(agent: FrozenAgent) -> Iterator[None]:
+def one_observation_for_all(network: torch.nn.Module | None) -> Iterator[None]:
     """While every lane reads the same observation, run a CNN on it once."""
     n_lanes = 0
 
@@ -91,7 +66,7 @@ def one_observation_for_all(agent: FrozenAgent) -> Iterator[None]:
     def give_to_all(module: torch.nn.Module, inputs: Any, features: torch.Tensor) -> torch.Tensor:
         return features.repeat(n_lanes, 1)
 
-    children = agent.network.children() if agent.network is not None else ()
+    children = network.children() if network is not None else ()
     with ExitStack() as hooks:
         for child in children:
             if isinstance(child, BaseFeaturesExtractor) and any(True for _ in child.parameters()):

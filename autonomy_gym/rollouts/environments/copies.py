@@ -1,200 +1,200 @@
-"""Independent copies of a live environment, as it is now.
+"""Independent copies of live environments as they are now, with the variables that they share."""
 
-A copy goes through cloudpickle and not through the environment's spec. So it includes wrappers
-and classes that no spec describes and attributes that were set after construction, and it
-shares no closure with the original.
-"""
-
-import inspect
-import io
-import pickle
+import gc
 import sys
-from functools import partial
-from numbers import Number
-from types import FunctionType, ModuleType
-from typing import Any
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, Self
 
-import cloudpickle
-import gymnasium as gym
-import numpy as np
-from gymnasium import wrappers
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
-from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import SubprocVecEnv
 
-from autonomy_gym._utils.types import Array
-from autonomy_gym.envs.model import Sampler, TabularModel
+from autonomy_gym.rollouts.environments.layers import Env, layers
+from autonomy_gym.rollouts.environments.pickling import CopyError, Pickler, Reference, Unpickler
 from autonomy_gym.rollouts.environments.shared_state import (
-    constants,
-    find_constant,
-    is_class_of_script,
+    UNSET,
+    Reach,
+    Scope,
+    Variable,
+    is_code,
+    is_mutable_data,
 )
-from autonomy_gym.rollouts.isolation import GENERATOR_TYPES, fresh_generator
 
-Env = gym.Env[Any, Any]
+# Arrays above the first of these sizes are shared. If a copy writes to one, the next size is tried.
+SHARED_BYTES = (64_000, 4_000_000, float("inf"))
 
-# They watch an environment without changing it, and some write files or open windows.
-BYSTANDERS = (
-    wrappers.HumanRendering,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordVideo,
-    wrappers.RenderCollection,
-)
-_IMMUTABLE = (type, ModuleType, EnvSpec, Sampler, TabularModel, np.dtype)
-_DISPLAY_CLASSES = ("Clock", "Font", "Surface")
+Entry = tuple[Any, str, Any]
+"""A variable's owner, its name and its value."""
 
 
-class CopyError(ValueError):
-    """Something cannot be copied faithfully."""
-
-
+@dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A frozen object, from which any number of copies can be made."""
+    """Frozen objects, of which any number of copies can be made."""
 
-    def __init__(self, original: Any) -> None:
-        self._shared: list[Any] = []
-        self._bytes = _dump(original, self._shared)
+    originals: list[bytes]
+    variables: bytes
+    references: list[Any]
+    engines: list[list[str]]
+    """For each environment, the attributes that its copies lack until they are reset."""
 
-    @property
-    def n_bytes(self) -> int:
-        return len(self._bytes)
+    @classmethod
+    def of(
+        cls, originals: Sequence[Any], shared_bytes: float = SHARED_BYTES[0], *, sent: bool = False
+    ) -> Self:
+        """Take a snapshot. One that will be `sent` to another process shares nothing."""
+        reach = Reach()
+        reach.add(type(layer) for original in originals for layer in layers(original))
+        engines = [_engine_of(original) for original in originals]
+        left_out = frozenset(id(part) for engine in engines for part in engine.values())
+        while True:
+            references: list[Any] | None = None if sent else []
+            first = Pickler(reach, references, shared_bytes)
+            entries = _to_send(reach.variables) if sent else [*map(_entry, reach.variables)]
+            variables, by_id = _dump_variables(first, entries)
+            if any(id(layer) in by_id for original in originals for layer in layers(original)):
+                raise CopyError("its code finds the original through a global")
+            others = [Pickler(reach, references, shared_bytes, by_id, left_out) for _ in originals]
+            dumps = [pickler.dumps(item) for pickler, item in zip(others, originals, strict=True)]
+            # The objects may have brought more code, and that more variables.
+            has_grown = reach.add(code for pickler in (first, *others) for code in pickler.code)
+            if reach.obstacles:
+                raise CopyError(f"it uses {reach.obstacles[0]}, whose state cannot be copied")
+            if not has_grown:
+                return cls(dumps, variables, references or [], [*map(list, engines)])
 
-    def copy(self) -> Any:
-        """A copy, whose own random generators are seeded from NumPy's global one."""
-        unpickler = _Unpickler(io.BytesIO(self._bytes))
-        unpickler.shared = self._shared
-        return unpickler.load()
+    @classmethod
+    def of_variables(cls, envs: Iterable[Env], unless_held_by: Any) -> Self:
+        """Only the variables that these environments share, and of those what can be copied.
 
-    @property
-    def code(self) -> list[Any]:
-        """The classes and modules that the copies share with the original."""
-        return [item for item in self._shared if isinstance(item, type | ModuleType)]
+        An object that `unless_held_by` holds is left as it is, since that would miss its copy.
+        """
+        reach, held = Reach(), _reachable(unless_held_by)
+        reach.add(filter(is_code, _reachable(list(envs)).values()))
+        while True:
+            entries, code = [], []
+            for variable in reach.variables:
+                entries.append(_entry(variable, is_copied=False))
+                if id(variable.get()) not in held:
+                    trial = Pickler(reach, [], SHARED_BYTES[1])
+                    with suppress(CopyError):
+                        trial.dumps(_entry(variable))
+                        entries[-1] = _entry(variable)
+                        code += trial.code
+            if not reach.add(code):
+                references: list[Any] = []
+                pickler = Pickler(reach, references, SHARED_BYTES[1])
+                return cls([], _dump_variables(pickler, entries)[0], references, [])
 
+    def has_variables_of(self, other: Self) -> bool:
+        ours, theirs = (list(map(id, snapshot.references)) for snapshot in (self, other))
+        return self.variables == other.variables and ours == theirs
 
-def layers(env: Env) -> list[Env]:
-    """The wrappers, outermost first, and then the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
-
-
-def fetch_from_worker(venv: SubprocVecEnv, index: int) -> Env:
-    """A copy of the environment in one worker process."""
-    venv.set_attr(_dump_in_worker.__name__, _dump_in_worker, index)
-    [result] = venv.env_method(_dump_in_worker.__name__, indices=index)
-    if isinstance(result, CopyError):
-        raise result
-    env: Env = pickle.loads(result)
-    return env
-
-
-def _dump_in_worker() -> bytes | CopyError:
-    # SB3 calls this without its environment, which only the calling frame holds. Asking for the
-    # environment with `get_attr` would kill the worker whenever it cannot be pickled.
-    caller = inspect.stack(context=0)[1].frame
-    env = next(value for value in caller.f_locals.values() if isinstance(value, gym.Env))
-    delattr(env, _dump_in_worker.__name__)
-    try:
-        return _dump(env, shared=None)
-    except CopyError as error:
-        return error
+    def open(self) -> "Copier":
+        return Copier(self)
 
 
-def _dump(original: Any, shared: list[Any] | None) -> bytes:
-    while type(original) is Monitor:
-        original = original.env
-    # An EzPickle environment pickles only its constructor's arguments. That loses later changes,
-    # so it is the last resort, for simulators such as Box2D whose state cannot be copied.
-    for through_constructor in (False, True):
-        file = io.BytesIO()
+class Copier:
+    """Makes copies that share one copy of the variables. Use them inside `scope.entered()`."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        unpickler = Unpickler(snapshot.variables, snapshot.references, [])
+        values = {}
+        for _ in range(unpickler.load()):
+            owner, name, value = unpickler.load()
+            home = vars(import_module(owner)) if isinstance(owner, str) else owner
+            values[Variable(home, name)] = value
+        self._globals = unpickler.load()
+        self.scope = Scope(values)
+
+    def copy(self, snapshot: Snapshot, index: int) -> Any:
+        """A copy whose random generators are seeded from NumPy's global one."""
+        return Unpickler(snapshot.originals[index], snapshot.references, self._globals).load()
+
+
+def check_engines(snapshot: Snapshot) -> None:
+    """Require that whatever was left out is built anew by every `reset`, and so holds nothing."""
+    for index, names in enumerate(snapshot.engines):
+        if not names:
+            continue
+        problem = f"its attribute {names[0]!r} belongs to a simulator, and outlasts a reset"
+        copier = snapshot.open()
+        with copier.scope.entered():
+            env, built = copier.copy(snapshot, index).unwrapped, []
+            # A list holds parts of an engine, which go when that does.
+            engines = [name for name in names if vars(env)[name] is None]
+            try:
+                for _ in range(2):
+                    env.reset()
+                    built.append([vars(env)[name] for name in engines])
+            except Exception as error:
+                raise CopyError(problem) from error
+        if not engines or any(first is second for first, second in zip(*built, strict=True)):
+            raise CopyError(problem)
+
+
+def _engine_of(original: Any) -> dict[str, Any]:
+    """What cannot be pickled of an environment that says, by `EzPickle`, that it can be rebuilt."""
+    env = layers(original)[-1]
+    if not isinstance(env, EzPickle):
+        return {}
+    engine = {}
+    for name, value in vars(env).items():
         try:
-            _Pickler(file, shared, through_constructor).dump(original)
+            if is_mutable_data(value):
+                Pickler(Reach(), [], SHARED_BYTES[0]).dumps(value)
+        except CopyError:
+            engine[name] = value
+    return engine
+
+
+def _entry(variable: Variable, *, is_copied: bool = True) -> Entry:
+    value = variable.get()
+    is_copied = is_copied and is_mutable_data(value)
+    return Reference(variable.owner), variable.name, value if is_copied else Reference(value)
+
+
+def _to_send(variables: list[Variable]) -> list[Entry]:
+    """The variables of modules and classes, less the definitions, which both processes have."""
+    entries: list[Entry] = []
+    for variable in variables:
+        owner, name, value = variable.owner, variable.name, variable.get()
+        is_definition = isinstance(value, ModuleType) or (
+            is_code(value) and getattr(value, "__name__", name) == name
+        )
+        if value is UNSET or is_definition:
+            continue
+        if isinstance(owner, type):
+            entries.append((owner, name, value))
+        elif isinstance(owner, dict) and owner.get("__name__") in sys.modules:
+            entries.append((owner["__name__"].replace("__mp_main__", "__main__"), name, value))
+    return entries
+
+
+def _dump_variables(pickler: Pickler, entries: list[Entry]) -> tuple[bytes, dict[int, int]]:
+    """The entries and a list of all objects in them, pickled; and each object's place in that."""
+    pickler.dumps(len(entries))
+    for entry in entries:
+        try:
+            pickler.dump(entry)
         except Exception as error:
-            cause = f"{type(original).__name__} cannot be copied ({error})"
-        else:
-            return file.getvalue()
-    raise CopyError(cause)
+            raise CopyError(f"its code reads the variable {entry[1]}, and {error}") from error
+    memo = sorted(pickler.memo.copy().values(), key=lambda pair: pair[0])
+    objects = [item for _, item in memo if not isinstance(item, str | bytes)]
+    return pickler.dumps(objects), {id(item): place for place, item in enumerate(objects)}
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, shared: list[Any] | None, through_constructor: bool):
-        super().__init__(file)
-        self._shared = shared
-        self._through_constructor = through_constructor
-
-    def dump(self, original: Any) -> None:
-        self._constants = constants(list(map(type, layers(original))))
-        super().dump(original)
-
-    def persistent_id(self, item: Any) -> int | None:
-        if self._shared is None:
-            return None
-        if type(item) is FunctionType and (home := sys.modules.get(item.__module__)):
-            self._shared.append(home)
-        if not isinstance(item, _IMMUTABLE):
-            return None
-        self._shared.append(item)
-        return len(self._shared) - 1
-
-    def reducer_override(self, item: Any) -> Any:
-        kind = type(item)
-        if id(item) in self._constants:
-            return find_constant, self._constants[id(item)]
-        if is_class_of_script(item):
-            # Sent from a worker by value, it would overwrite the methods of the user's own class.
-            return find_constant, ("__main__", item.__qualname__)
-        if kind is np.ndarray and _is_view(item):
-            # Pickle would give the view data of its own, and writes would no longer reach its base.
-            offset = item.ctypes.data - item.base.ctypes.data
-            return _view, (item.base, offset, item.shape, item.strides, item.dtype)
-        if kind in BYSTANDERS:
-            return _itself, (item.env,)
-        if kind is Monitor:
-            # A wrapper above it may read its episode statistics. Its file is left behind.
-            return partial(Monitor, info_keywords=item.info_keywords), (item.env,)
-        if kind in GENERATOR_TYPES:
-            # Copies that kept the original's state would all play the same episode.
-            return fresh_generator, (kind,)
-        if kind.__name__ in _DISPLAY_CLASSES and kind.__module__.startswith("pygame"):
-            return _itself, (None,)
-        if not isinstance(item, EzPickle):
-            return super().reducer_override(item)
-        if not self._through_constructor:
-            return object.__new__, (kind,), vars(item), None, None, _set_attributes
-        plain = {name: value for name, value in vars(item).items() if _is_plain(value)}
-        arguments = (kind, item._ezpickle_args, item._ezpickle_kwargs)
-        return _construct, arguments, plain, None, None, _set_attributes
-
-
-class _Unpickler(pickle.Unpickler):
-    shared: list[Any]
-
-    def persistent_load(self, index: int) -> Any:
-        return self.shared[index]
-
-
-def _itself(item: Any) -> Any:
-    return item
-
-
-def _is_view(array: Array) -> bool:
-    base = array.base
-    return (
-        type(base) is np.ndarray and base.flags.forc and not base.dtype.hasobject and array.size > 0
-    )
-
-
-def _view(base: Array, offset: int, shape: Any, strides: Any, dtype: Any) -> Array:
-    return np.ndarray(shape, dtype, base.ravel(order="K").view(np.uint8), offset, strides)
-
-
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, Number | str | np.ndarray | EnvSpec)
-
-
-def _construct(kind: type, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    return kind(*arguments, **options)
-
-
-def _set_attributes(item: Any, attributes: dict[str, Any]) -> None:
-    vars(item).update(attributes)
+def _reachable(root: Any) -> dict[int, Any]:
+    """By id, the objects that `root` holds, without passing through classes or globals."""
+    found, pending = {}, [root]
+    while pending:
+        item = pending.pop()
+        if id(item) in found or isinstance(item, int | float | str | FrameType):
+            continue
+        found[id(item)] = item
+        if isinstance(item, FunctionType):
+            pending += [item.__closure__, item.__defaults__]
+        elif not isinstance(item, type | ModuleType):
+            pending += gc.get_referents(item)
+    return found

@@ -2,26 +2,38 @@
 
 import copy
 import pickle
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
-from gymnasium import spaces
 from gymnasium.wrappers import NormalizeObservation, TimeLimit
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.env_util import is_wrapped as has_wrapper
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecEnv
 
-from autonomy_gym.rollouts.environments import vec_wrappers
-from autonomy_gym.rollouts.environments.batches import Batch, BorrowedBatch, LocalBatch
-from autonomy_gym.rollouts.environments.copies import CopyError, Env, layers
-from autonomy_gym.rollouts.environments.shared_state import ambient_generators
-from autonomy_gym.rollouts.environments.sources import WHAT_TO_PASS, Borrowed, Source, open_source
+from autonomy_gym._utils.private import episode_limit
+from autonomy_gym.rollouts.environments.batches import Batch, LocalBatch, VectorBatch, new_game
+from autonomy_gym.rollouts.environments.layers import Env, EnvLike, Perturbation, is_wrapped, layers
+from autonomy_gym.rollouts.environments.pickling import CopyError
+from autonomy_gym.rollouts.environments.sources import (
+    WHAT_TO_PASS,
+    Borrowed,
+    Copies,
+    Made,
+    is_trained_on,
+    open_source,
+)
+from autonomy_gym.rollouts.environments.vec_wrappers import WrapperStack, choose_wrappers
 from autonomy_gym.rollouts.isolation import preserved_generators
 
-Perturbation = Callable[[Env], Env]
+Result = TypeVar("Result")
 RESETS_COMPARED = 10
+# How NumPy, Cython, Numba and OpenCV say that an array may not be written.
+READ_ONLY = re.compile(r"read-?only|not writ(e)?able", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,138 +45,162 @@ class Lanes:
 
 
 class EvaluationEnvs:
-    """Hands out batches of environments, and never steps those of training.
+    """Hands out batches of environments inside `in_use()`, and never steps those of training.
 
-    `env` is an id, a factory, an environment or a vector environment; None means `training`.
+    `env=None` means `training`.
     """
 
-    def __init__(self, env: Any, training: VecEnv | None) -> None:
-        if env is None and training is None:
+    def __init__(self, env: EnvLike | None, training: VecEnv | None) -> None:
+        chosen = training if env is None else env
+        if chosen is None:
             raise ValueError(f"The model has no environment. {WHAT_TO_PASS}")
-        self._source, given = open_source(training if env is None else env, training)
-        self._wrappers = vec_wrappers.choose_wrappers(given, training)
-        # An unknown wrapper may hold arrays with a row for each environment.
-        sizes = [w.num_envs for w in self._wrappers if type(w) not in vec_wrappers.RESIZABLE]
-        self._fixed_lanes = sizes[0] if sizes else None
-        self._training = None if env is None else training
-        self._normalization: Any = None
-        with self.in_use(refresh=False):
-            self._plays_in_turn = self._follows_a_list()
+        self._training = training
+        self._source, given = open_source(chosen, training)
+        self._is_training = given is not None and is_trained_on(given, training)
+        self.stack = WrapperStack(choose_wrappers(given, training))
+        self._plays_in_turn: bool | None = None
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Catch up with training, and keep what it reads out of the environments' reach."""
+        self._normalization = None
+        training = None if self._is_training else self._training
+        if training and is_wrapped(training, NormalizeObservation):
+            self._normalization = training.get_attr("obs_rms", 0)[0]
+        if self._plays_in_turn is None:
+            self._plays_in_turn = False
+            with preserved_generators([np.random]), self.in_use():
+                self._plays_in_turn = self.attempt(self._follows_a_list)
+        with ExitStack() as self._scopes:
+            self._enter_scopes()
+            yield
+
+    def attempt(self, play: Callable[[], Result]) -> Result:
+        """Call `play`, and again on other environments if it shows the copies to fall short."""
+        while True:
+            try:
+                return play()
+            except Exception as error:
+                source = self._source
+                is_read_only = READ_ONLY.search(str(error))
+                if not (isinstance(source, Copies) and (is_read_only or type(error) is CopyError)):
+                    raise
+                if not (is_read_only and source.share_less()):
+                    self._play_in_place(source, error)
+                self._scopes.close()
+                self._enter_scopes()
+
+    def _enter_scopes(self) -> None:
+        with preserved_generators([np.random]):
+            if self._plays_in_turn:
+                self._source.rewind()
+            try:
+                self._source.refresh()
+            except CopyError as error:
+                assert isinstance(self._source, Copies)
+                self._play_in_place(self._source, error)
+                self._source.refresh()
+            self._scopes.enter_context(self._source.scope.entered())
+            self._scopes.enter_context(self.stack.in_use())
+
+    def _play_in_place(self, copies: Copies, cause: Exception) -> None:
+        if self._is_training:
+            raise UncopyableError(str(cause)) from cause
+        self._source = Borrowed(copies.original, self._training)
 
     def _follows_a_list(self) -> bool:
         """Whether resets step through prepared trials, which lanes would play in unison."""
-        source = self._source
-        if isinstance(source, VecEnv | Borrowed) or source.max_lanes == 1:
+        if isinstance(self._source, Borrowed):
             return False
 
         def starts(env: Env) -> list[bytes]:
-            _normalize_as_in_training(env, self._normalization)
-            return [pickle.dumps(env.reset(seed=0)[0]) for _ in range(RESETS_COMPARED)]
+            _normalize_like(self._normalization, env)
+            return [pickle.dumps(new_game(env, seed=0)[0]) for _ in range(RESETS_COMPARED)]
 
-        first, second = source.twins()
+        first, second = self._source.twins()
+        if isinstance(self._source, Made):
+            self._source.renew_generators(2, seed=0)
         seen = starts(first)
         return len(set(seen)) > 1 and seen == starts(second)
 
     @property
+    def _whole(self) -> VecEnv | None:
+        return self._source.venv if isinstance(self._source, Borrowed) else None
+
+    @property
     def max_lanes(self) -> int:
-        if isinstance(self._source, VecEnv):
-            return self._source.num_envs
-        return 1 if self._plays_in_turn else self._fixed_lanes or self._source.max_lanes
+        # A lane of a whole vector environment cannot wait for the others between two lives.
+        if self._plays_in_turn or (self._whole and VectorBatch(self._whole).has_lives):
+            return 1
+        if isinstance(self._source, Borrowed):
+            return self._source.max_lanes
+        return self.stack.fixed_lanes or self._source.max_lanes
 
     @property
     def example(self) -> Env | None:
-        """One of the environments, or None where they live in other processes."""
-        return _take(self._source, 0, 1)[0] if isinstance(self._source, Source) else None
+        """One of the environments, unless they can only be stepped as a whole."""
+        return None if self._whole else self._take(0, 1)[0]
 
     @property
     def time_limit(self) -> int | None:
-        env = self.example
-        limits = [
-            w._max_episode_steps for w in (layers(env) if env else ()) if isinstance(w, TimeLimit)
-        ]
-        return min(limits, default=None)
-
-    @property
-    def shows_only_the_present(self) -> bool:
-        """Whether what the agent reads is a function of the latest unstacked observation."""
-        is_memoryless = all(type(wrapper) in vec_wrappers.MEMORYLESS for wrapper in self._wrappers)
-        return is_memoryless and not self.lanes(0, 1).batch.stacks_frames
-
-    @contextmanager
-    def in_use(self, *, refresh: bool) -> Iterator[None]:
-        if isinstance(self._source, VecEnv):
-            yield
-            return
-        if refresh:
-            self._source.refresh()
-        if self._training and self._training.env_is_wrapped(NormalizeObservation, 0)[0]:
-            self._normalization = self._training.get_attr("obs_rms", 0)[0]
-        with preserved_generators(ambient_generators(self._source.code)):
-            yield
+        found = layers(env) if (env := self.example) else ()
+        return min((episode_limit(w) for w in found if isinstance(w, TimeLimit)), default=None)
 
     def lanes(
-        self, first_episode: int, n_lanes: int, perturbation: Perturbation | None = None
+        self,
+        first_episode: int = 0,
+        n_lanes: int = 1,
+        perturbation: Perturbation | None = None,
+        seed: int | None = None,
     ) -> Lanes:
-        """At least `n_lanes` environments, of which that many are running."""
+        """At least `n_lanes` environments, of which that many are running, to begin new games."""
         batch: Batch
-        if isinstance(self._source, Source):
-            envs = _take(self._source, first_episode, self._fixed_lanes or n_lanes)
-            for env in envs:
-                _normalize_as_in_training(env, self._normalization)
-            batch = LocalBatch([perturbation(env) for env in envs] if perturbation else envs)
-        elif perturbation:
+        if self._whole and perturbation:
             raise ValueError(
                 "perturbations cannot wrap the environments inside this vector environment. "
                 "Pass eval_env as an id or as a function that makes one environment."
             )
+        if self._whole:
+            batch = VectorBatch(self._whole)
         else:
-            batch = BorrowedBatch(self._source)
+            envs = self._take(first_episode, self.stack.fixed_lanes or n_lanes, seed)
+            # The outermost monitor only sums the rewards, which a perturbation may yet change.
+            envs = [_without_sole_monitor(env) for env in envs]
+            batch = LocalBatch([perturbation(env) for env in envs] if perturbation else envs)
+        if self._normalization is not None:
+            batch.apply(partial(_normalize_like, self._normalization), [*range(batch.num_envs)])
         batch.running = list(range(n_lanes))
-
-        venv: VecEnv = batch
-        for wrapper in self._wrappers:
-            name = type(wrapper).__name__
-            _check_space(f"The agent's {name}", wrapper.venv.observation_space, venv)
-            try:
-                venv = vec_wrappers.rebuild(wrapper, venv)
-            except CopyError as error:
-                raise CopyError(
-                    f"The vector wrapper {name} holds something that cannot be copied, so the "
-                    f"agent's view of the environment cannot be rebuilt: {error}. Move that part "
-                    "into a Gymnasium wrapper or a callback."
-                ) from error
-        return Lanes(venv, batch)
-
-    def check_fits(self, model: Any) -> None:
-        """Raise if the agent states spaces that are not the environment's."""
-        is_normalized = any(isinstance(wrapper, VecNormalize) for wrapper in self._wrappers)
-        if vec_wrappers.was_normalized(model) and model.get_env() is None and not is_normalized:
-            raise ValueError(
-                "The model was trained under VecNormalize. Pass the environment with its "
-                "statistics: VecNormalize.load(path, venv)."
-            )
-        venv = self.lanes(0, 1).venv
-        if isinstance(getattr(model, "observation_space", None), spaces.Space):
-            _check_space("The agent", model.observation_space, venv)
-        actions = getattr(model, "action_space", None)
-        if isinstance(actions, spaces.Space) and actions != venv.action_space:
-            raise ValueError(
-                f"The agent acts in {actions}, but the environment takes {venv.action_space}. "
-                "Pass an environment that is made and wrapped as in training."
-            )
+        if seed is not None:
+            batch.seed(seed)
+        return Lanes(self.stack.around(batch), batch)
 
     def close(self) -> None:
-        if isinstance(self._source, Source):
-            self._source.close()
+        self._source.close()
+
+    def _take(self, first_episode: int, n_lanes: int, seed: int | None = None) -> list[Env]:
+        # Whether environments had to be made must not change what the agent draws next.
+        with preserved_generators([np.random]):
+            envs = self._source.take(first_episode, n_lanes)
+            if seed is not None and isinstance(self._source, Made):
+                self._source.renew_generators(n_lanes, seed)
+            return envs
 
 
-def _take(source: Source, first_episode: int, n_lanes: int) -> list[Env]:
-    # Whether environments had to be made must not change what the agent draws next.
-    with preserved_generators([np.random]):
-        return source.take(first_episode, n_lanes)
+class UncopyableError(CopyError):
+    """The environment to measure on is the one that is training, and cannot be copied."""
+
+    def __str__(self) -> str:
+        return (
+            "Measuring must not step the training environment, and that cannot be copied: "
+            f"{self.cause}. {WHAT_TO_PASS}"
+        )
 
 
-def _normalize_as_in_training(env: Env, statistics: Any) -> None:
+def _without_sole_monitor(env: Env) -> Env:
+    return env.env if type(env) is Monitor and not has_wrapper(env.env, Monitor) else env
+
+
+def _normalize_like(statistics: Any, env: Env) -> None:
     if statistics is None:
         return
     normalizers = [layer for layer in layers(env) if isinstance(layer, NormalizeObservation)]
@@ -174,24 +210,3 @@ def _normalize_as_in_training(env: Env, statistics: Any) -> None:
             "lacks. Wrap both alike, or leave it out to measure on copies."
         )
     normalizers[0].obs_rms, normalizers[0].update_running_mean = copy.copy(statistics), False
-
-
-def _check_space(reader: str, expected: spaces.Space[Any], venv: VecEnv) -> None:
-    if not _same_layout(expected, venv.observation_space):
-        raise ValueError(
-            f"{reader} reads {expected}, but the environment shows {venv.observation_space}. "
-            "Pass an environment that is made and wrapped as in training."
-        )
-
-
-def _same_layout(expected: Any, shown: Any) -> bool:
-    """Bounds may differ, as under normalization, and `predict` transposes images itself."""
-    if isinstance(expected, spaces.Dict) and isinstance(shown, spaces.Dict):
-        same_keys = expected.keys() == shown.keys()
-        return same_keys and all(_same_layout(expected[key], shown[key]) for key in expected)
-    if isinstance(expected, spaces.Box) and isinstance(shown, spaces.Box):
-        transposed = shown.shape[-1:] + shown.shape[:-1]
-        return expected.shape == shown.shape or (
-            is_image_space(shown) and expected.shape == transposed
-        )
-    return bool(expected == shown)

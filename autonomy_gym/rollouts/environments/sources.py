@@ -15,17 +15,21 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from autonomy_gym.envs.making import make_env
-from autonomy_gym.rollouts.environments.copies import (
-    CopyError,
+from autonomy_gym.rollouts.environments.copies import SHARED_BYTES, Copier, Snapshot, check_engines
+from autonomy_gym.rollouts.environments.layers import (
     Env,
-    Snapshot,
-    fetch_from_worker,
+    EnvLike,
     layers,
+    local_envs,
+    vector_layers,
 )
-from autonomy_gym.rollouts.isolation import GENERATOR_TYPES, fresh_generator
+from autonomy_gym.rollouts.environments.pickling import CopyError
+from autonomy_gym.rollouts.environments.shared_state import Scope
+from autonomy_gym.rollouts.environments.workers import call_in_workers
+from autonomy_gym.rollouts.isolation import GENERATOR_TYPES, generator_maker
 
 MAX_LANES = 128
-MAX_BYTES_IN_COPIES = 256_000_000
+MAX_BYTES_IN_COPIES = 128_000_000
 
 WHAT_TO_PASS = (
     "Pass a separate environment to measure on (the callback's eval_env): an id, a function that "
@@ -44,11 +48,14 @@ class _Seeds:
 
 
 class Source(ABC):
-    """Environments for evaluation alone."""
+    """Environments for evaluation alone. After `refresh`, use them inside `scope.entered()`."""
 
     max_lanes = MAX_LANES
-    code: list[Any]
-    """Classes and modules that these environments share with those of training."""
+    scope: Scope
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Catch up with training."""
 
     @abstractmethod
     def take(self, first_episode: int, n_lanes: int) -> list[Env]:
@@ -58,8 +65,8 @@ class Source(ABC):
         """Two environments of one task."""
         return self.take(0, 2)
 
-    def refresh(self) -> None:  # noqa: B027
-        """Catch up with changes to the originals."""
+    def rewind(self) -> None:  # noqa: B027
+        """Have the environments start anew after the next `refresh`."""
 
     def close(self) -> None:  # noqa: B027
         """Close what this source opened."""
@@ -72,22 +79,34 @@ class Copies(Source):
     that could release something that the original still uses.
     """
 
-    def __init__(self, fetch: Callable[[int], Env], n_originals: int) -> None:
-        self._fetch, self._n_originals = fetch, n_originals
-        self.refresh()
+    def __init__(self, original: Any) -> None:
+        self.original: Any = vector_layers(original)[-1]
+        self._shared_bytes = list(SHARED_BYTES)
+        self._checked_engines: list[list[list[str]]] = []
 
     def refresh(self) -> None:
-        self._snapshots = [Snapshot(self._fetch(index)) for index in range(self._n_originals)]
+        snapshots = self._take_snapshots()
+        sizes = [len(dump) for snapshot in snapshots for dump in snapshot.originals]
+        self.max_lanes = min(MAX_LANES, MAX_BYTES_IN_COPIES // max(sizes))
+        self._originals = [(s, index) for s in snapshots for index in range(len(s.originals))]
+        self._copiers: dict[bytes, Copier] = {}
+        for snapshot in snapshots:
+            if snapshot.engines not in self._checked_engines:
+                check_engines(snapshot)
+                self._checked_engines.append(snapshot.engines)
         self._seeds = _Seeds()
         self._copies: dict[int, list[Env]] = defaultdict(list)
-        self.code = [item for snapshot in self._snapshots for item in snapshot.code]
-        largest = max(snapshot.n_bytes for snapshot in self._snapshots)
-        self.max_lanes = min(MAX_LANES, max(1, MAX_BYTES_IN_COPIES // largest))
+        self.scope = self._copier(snapshots[0]).scope
+
+    def share_less(self) -> bool:
+        """Give copies more arrays of their own from the next `refresh` on, if that is possible."""
+        del self._shared_bytes[0]
+        return bool(self._shared_bytes)
 
     def take(self, first_episode: int, n_lanes: int) -> list[Env]:
         envs, used = [], Counter[int]()
         for episode in range(first_episode, first_episode + n_lanes):
-            original = episode % self._n_originals
+            original = episode % len(self._originals)
             copies = self._copies[original]
             if used[original] == len(copies):
                 copies.append(self._copy(original))
@@ -98,99 +117,148 @@ class Copies(Source):
     def twins(self) -> list[Env]:
         return [self._copy(0), self._copy(0)]
 
+    def _take_snapshots(self) -> list[Snapshot]:
+        original, kind = self.original, type(self.original)
+        # A subclass may step differently, which copies of its environments would not reproduce.
+        if not issubclass(kind, VecEnv) or _steps_like(kind, DummyVecEnv):
+            return [Snapshot.of(local_envs(original), self._shared_bytes[0])]
+        if not _steps_like(kind, SubprocVecEnv):
+            raise CopyError(f"it is a {kind.__name__}, whose environments cannot be reached")
+        lanes = range(min(original.num_envs, MAX_LANES))
+        return call_in_workers(original, _snapshot_to_send, list(lanes))
+
+    def _copier(self, snapshot: Snapshot) -> Copier:
+        if snapshot.variables not in self._copiers:
+            self._copiers[snapshot.variables] = snapshot.open()
+        return self._copiers[snapshot.variables]
+
     def _copy(self, original: int) -> Env:
         self._seeds.advance()
-        return _quieted(self._snapshots[original].copy())
+        snapshot, index = self._originals[original]
+        copier = self._copier(snapshot)
+        env = _quieted(copier.copy(snapshot, index))
+        return env if copier.scope is self.scope else _InScope(env, copier.scope)
 
 
-class Made(Source):
-    """Environments from a factory, kept from one measurement to the next."""
+class _InScope(gym.Wrapper[Any, Any, Any, Any]):
+    """The copy of an environment whose worker's variables differ from the first worker's."""
 
-    def __init__(self, factory: Callable[[], Env], first: Env) -> None:
-        self._factory, self._seeds = factory, _Seeds()
-        self._envs = [self._with_own_generators(first)]
-        self.code = [factory, *map(type, layers(first))]
+    def __init__(self, env: Env, scope: Scope) -> None:
+        super().__init__(env)
+        self._scope = scope
+
+    def reset(self, **options: Any) -> Any:
+        with self._scope.entered():
+            return self.env.reset(**options)
+
+    def step(self, action: Any) -> Any:
+        with self._scope.entered():
+            return self.env.step(action)
+
+
+class _Separate(Source):
+    """The user's environments, which may run the same code as training and share its variables."""
+
+    def __init__(self, given: Any, training: VecEnv | None) -> None:
+        self._given, self._trained_on = given, local_envs(training)
+        self._variables: Snapshot | None = None
+        self.scope = Scope()
+
+    def refresh(self) -> None:
+        variables = Snapshot.of_variables(self._trained_on, unless_held_by=self._given)
+        if self._variables is None or not variables.has_variables_of(self._variables):
+            scope = variables.open().scope
+            if scope.values:
+                self._forget_variables()
+            self._variables, self.scope = variables, scope
+
+    def _forget_variables(self) -> None:
+        """Called before the variables get new copies."""
+
+
+class Made(_Separate):
+    """Environments from a factory, kept for as long as what they share with training stays."""
+
+    def __init__(
+        self, factory: Callable[[], Any], made: list[Env], training: VecEnv | None
+    ) -> None:
+        super().__init__(factory, training)
+        self._envs, self._seeds = made, _Seeds()
 
     def take(self, first_episode: int, n_lanes: int) -> list[Env]:
         while len(self._envs) < n_lanes:
             self._seeds.advance()
-            self._envs.append(self._with_own_generators(self._factory()))
+            self._envs.append(self._given())
         return self._envs[:n_lanes]
 
-    def _with_own_generators(self, env: Env) -> Env:
+    def renew_generators(self, n_lanes: int, seed: int) -> None:
         """A factory may give all its environments one seed, or the generator of training."""
-        self._seeds.advance()
-        for layer in layers(env):
-            for name, value in vars(layer).items():
-                if type(value) in GENERATOR_TYPES:
-                    vars(layer)[name] = fresh_generator(type(value))
-        return env
+        np.random.seed(seed)  # noqa: NPY002
+        for env in self._envs[:n_lanes]:
+            for attributes in map(vars, layers(env)):
+                for name, value in attributes.items():
+                    if type(value) in GENERATOR_TYPES:
+                        attributes[name] = generator_maker(value)()
 
     def close(self) -> None:
-        while self._envs:
-            self._envs.pop().close()
+        with self.scope.entered():
+            while self._envs:
+                self._envs.pop().close()
+        self._variables, self._seeds = None, _Seeds()
+
+    rewind = _forget_variables = close
 
 
-class Borrowed(Source):
-    """The user's own evaluation environments, where they cannot be copied."""
+class Borrowed(_Separate):
+    """The user's own environments, played in place because they cannot be copied."""
 
-    def __init__(self, envs: list[Env]) -> None:
-        self._envs, self.max_lanes = envs, len(envs)
-        self.code = [type(layer) for env in envs for layer in layers(env)]
+    def __init__(self, given: Any, training: VecEnv | None) -> None:
+        base = vector_layers(given)[-1]
+        super().__init__(base, training)
+        is_whole = isinstance(base, VecEnv) and not _steps_like(type(base), DummyVecEnv)
+        self.venv: VecEnv | None = base if is_whole else None
+        """A vector environment that can only be stepped as a whole."""
+        self._envs = local_envs(base)
+        self.max_lanes = base.num_envs if is_whole else len(self._envs)
 
     def take(self, first_episode: int, n_lanes: int) -> list[Env]:
         return [self._envs[(first_episode + lane) % len(self._envs)] for lane in range(n_lanes)]
 
 
-def open_source(env: Any, training: VecEnv | None) -> tuple[Source | VecEnv, Any]:
-    """The source for whatever a user passed, and the instance (if any) whose wrappers count.
-
-    A vector environment that cannot be copied is its own source.
-    """
-    if isinstance(env, str):
-        env = partial(make_env, env)
-    elif isinstance(env, EnvSpec):
-        env = env.make
-    if callable(env) and not isinstance(env, gym.Env | VecEnv):
-        factory, env = env, env()
-        if isinstance(env, gym.Env) and not _is_trained_on(env, training):
-            made = Made(factory, env)
+def open_source(env: EnvLike, training: VecEnv | None) -> tuple[Source, Any]:
+    """The source for whatever a user passed, and the instance (if any) whose wrappers count."""
+    given: Any = env
+    if isinstance(given, str):
+        given = partial(make_env, given)
+    elif isinstance(given, EnvSpec):
+        given = given.make
+    if callable(given) and not isinstance(given, gym.Env | VecEnv):
+        factory, given = given, given()
+        if isinstance(given, gym.Env) and not is_trained_on(given, training):
+            made = Made(factory, [given], training)
             first, second = made.take(0, 2)
             if first.unwrapped is not second.unwrapped:
                 return made, None
-    if not isinstance(env, gym.Env | VecEnv | SyncVectorEnv):
-        raise ValueError(f"Cannot measure on {env!r}. {WHAT_TO_PASS}")
-
-    base: Any = env.unwrapped if isinstance(env, VecEnv) else env
-    local = _local_envs(base)
-    try:
-        if local:
-            return Copies(local.__getitem__, len(local)), env
-        if type(base) is SubprocVecEnv:
-            return Copies(partial(fetch_from_worker, base), base.num_envs), env
-        raise CopyError(f"{type(base).__name__} cannot be copied")
-    except CopyError as error:
-        if _is_trained_on(base, training):
-            raise CopyError(
-                f"Measuring must not step the training environment, and {error}. {WHAT_TO_PASS}"
-            ) from error
-        return Borrowed(local) if local else base, env
+    if not isinstance(given, gym.Env | VecEnv | SyncVectorEnv):
+        raise ValueError(f"Cannot measure on {given!r}. {WHAT_TO_PASS}")
+    return Copies(given), given
 
 
-def _local_envs(base: Any) -> list[Env]:
-    if isinstance(base, gym.Env):
-        return [base]
-    # A subclass may step differently, which copies of its environments would not reproduce.
-    steps_plainly = isinstance(base, DummyVecEnv) and type(base).step_wait is DummyVecEnv.step_wait
-    return list(base.envs) if steps_plainly or isinstance(base, SyncVectorEnv) else []
-
-
-def _is_trained_on(base: Any, training: VecEnv | None) -> bool:
+def is_trained_on(env: Any, training: VecEnv | None) -> bool:
     if training is None:
         return False
-    trained = {id(env.unwrapped) for env in getattr(training.unwrapped, "envs", ())}
-    candidates = getattr(base, "envs", [base]) if isinstance(base, VecEnv) else _local_envs(base)
-    return base is training.unwrapped or any(id(env.unwrapped) in trained for env in candidates)
+    trained = {id(local.unwrapped) for local in local_envs(training)}
+    is_same_base = vector_layers(env)[-1] is vector_layers(training)[-1]
+    return is_same_base or any(id(local.unwrapped) in trained for local in local_envs(env))
+
+
+def _steps_like(kind: type, stock: type) -> bool:
+    methods = ("reset", "step", "step_async", "step_wait")
+    return issubclass(kind, stock) and all(getattr(kind, m) is getattr(stock, m) for m in methods)
+
+
+def _snapshot_to_send(env: Env) -> Snapshot:
+    return Snapshot.of([env], sent=True)
 
 
 def _quieted(env: Env) -> Env:

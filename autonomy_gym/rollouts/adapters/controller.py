@@ -1,4 +1,4 @@
-"""A finite-state controller's exact responses, free of the luck of its own transitions."""
+"""A finite-state controller, which states the chances of its own transitions."""
 
 from typing import Any
 
@@ -6,7 +6,14 @@ import numpy as np
 
 from autonomy_gym._utils.types import Array, Floats
 from autonomy_gym.exact import Controller
-from autonomy_gym.rollouts.adapters.frozen import FrozenAgent
+from autonomy_gym.rollouts.adapters.base import Adapter
+
+
+class ControllerAdapter(Adapter):
+    def for_replay(self, memories: Array) -> tuple[Adapter, Array]:
+        """Its exact responses, free of the luck of its own transitions."""
+        believer = Adapter(_BeliefController(self.model), self.action_space, self.example)
+        return believer, (memories == np.arange(len(self.model.initial))).astype(float)
 
 
 class _BeliefController:
@@ -27,11 +34,3 @@ class _BeliefController:
 
     def action_probabilities(self, state: Floats) -> Floats:
         return np.asarray(state @ self._controller.act)
-
-
-def without_chance(agent: FrozenAgent, memories: Array) -> tuple[FrozenAgent, Array]:
-    """The agent and memories to replay. Only a `Controller` states its chances, and changes."""
-    if not isinstance(agent.model, Controller):
-        return agent, memories
-    believer = FrozenAgent(_BeliefController(agent.model), agent.action_space, agent.example)
-    return believer, (memories == np.arange(len(agent.model.initial))).astype(float)

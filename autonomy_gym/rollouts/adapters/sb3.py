@@ -1,0 +1,126 @@
+"""The models and policies of Stable-Baselines3 and sb3-contrib."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from sb3_contrib.common.recurrent import policies
+from scipy.special import softmax
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BaseModel
+
+from autonomy_gym._utils.exploration import epsilon_greedy
+from autonomy_gym._utils.lstm import lstm_step
+from autonomy_gym._utils.types import Array, Bools, Floats
+from autonomy_gym.rollouts.adapters.base import Adapter
+
+_LIBRARIES = ("autonomy_gym", "sb3_contrib", "stable_baselines3")
+_STOCK_LSTM_POLICIES = (
+    policies.RecurrentActorCriticPolicy,
+    policies.RecurrentActorCriticCnnPolicy,
+    policies.RecurrentMultiInputActorCriticPolicy,
+)
+
+
+class Sb3Adapter(Adapter):
+    def __init__(self, model: Any, action_space: spaces.Space[Any], example: Array) -> None:
+        super().__init__(model, action_space, example)
+        self.is_feed_forward = not self.is_recurrent
+
+    def renew_exploration_noise(self, n_lanes: int, step: int) -> None:
+        """gSDE draws its noise ahead of time, for a given number of environments."""
+        if getattr(self.model, "use_sde", False):
+            period = getattr(self.model, "sde_sample_freq", -1)
+            if step == 0 or (period > 0 and step % period == 0):
+                _policy_of(self.model).reset_noise(n_lanes)
+
+    @staticmethod
+    def _predictor_of(model: Any) -> Any:
+        # The stock `model.predict` of Q-learners draws on generators that training uses.
+        is_stock = getattr(model.predict, "__module__", "").partition(".")[0] in _LIBRARIES
+        return _policy_of(model) if is_stock else model
+
+    def _initial_state(self, n_lanes: int) -> Any:
+        state = super()._initial_state(n_lanes)
+        if state is None and isinstance(self.predictor, policies.RecurrentActorCriticPolicy):
+            n_layers, _, n_units = self.predictor.lstm_hidden_state_shape
+            return tuple(np.zeros((2, n_layers, n_lanes, n_units), dtype=np.float32))
+        return state
+
+    def _probabilities(self, state: Any) -> list[Any] | None:
+        stated = super()._probabilities(state)
+        if stated or not hasattr(self.predictor, "action_dist"):
+            return stated
+        # An actor-critic policy keeps the distribution from which it last acted.
+        latest = self.predictor.action_dist
+        parts = getattr(latest, "distributions", None) or latest.distribution
+        if isinstance(parts, torch.distributions.Bernoulli):
+            return list(torch.stack([1 - parts.probs, parts.probs], dim=-1).unbind(dim=1))
+        return [part.probs for part in (parts if isinstance(parts, list) else [parts])]
+
+
+class QLearnerAdapter(Sb3Adapter):
+    """Its own exploration tosses one coin for all lanes, and skips the network."""
+
+    is_q_learner = True
+
+    @property
+    def exploration_rate(self) -> float:  # type: ignore[override]
+        return float(self.model.exploration_rate)
+
+    def _act(
+        self, observations: Any, state: Any, starts: Bools, deterministic: bool, masks: Array | None
+    ) -> tuple[Array, Any]:
+        actions, state = super()._act(observations, state, starts, True, masks)
+        if not deterministic:
+            assert isinstance(self.action_space, spaces.Discrete)
+            n_actions = int(self.action_space.n)
+            actions = epsilon_greedy(actions, self.exploration_rate, n_actions, np.random.random)
+        return actions, state
+
+
+class StockLstmAdapter(Sb3Adapter):
+    """RecurrentPPO's stock actor with discrete actions, stepped through its own layers.
+
+    On small networks, most of `predict`'s time goes to sequence handling and to building a torch
+    distribution. A single step needs neither, and is about four times faster without them.
+    """
+
+    @classmethod
+    def serves(cls, model: Any) -> bool:
+        policy = cls._predictor_of(model)
+        return (
+            type(policy) in _STOCK_LSTM_POLICIES
+            and "predict" not in vars(policy)
+            and isinstance(policy.action_space, spaces.Discrete)
+        )
+
+    def _act(
+        self, observations: Any, state: Any, starts: Bools, deterministic: bool, masks: Array | None
+    ) -> tuple[Array, Any]:
+        if not deterministic:
+            return super()._act(observations, state, starts, deterministic, masks)
+        logits, state = self._logits(observations, state, starts)
+        return logits.argmax(axis=1), state
+
+    def _respond(self, observations: Any, state: Any, starts: Bools) -> tuple[Floats, Any]:
+        logits, state = self._logits(observations, state, starts)
+        return softmax(logits, axis=1)[:, None], state
+
+    def _logits(self, observations: Any, state: Any, starts: Bools) -> tuple[Array, Any]:
+        policy = self.predictor
+        if starts.any():
+            state = [part * ~starts[:, None] for part in state]
+        tensor, _ = policy.obs_to_tensor(observations)
+        features = BaseModel.extract_features(policy, tensor, policy.pi_features_extractor)
+        hidden, cell = (torch.as_tensor(part, device=features.device) for part in state)
+        outputs, memory = lstm_step(policy.lstm_actor, features, (hidden, cell))
+        logits = policy.action_net(policy.mlp_extractor.forward_actor(outputs))
+        return logits.cpu().numpy(), tuple(part.cpu().numpy() for part in memory)
+
+
+def _policy_of(model: Any) -> Any:
+    policy = model.policy if isinstance(model, BaseAlgorithm) else model
+    # `torch.compile` puts a shell around a policy, which forwards to the policy's own methods.
+    return getattr(policy.set_training_mode, "__self__", policy)
