@@ -4,6 +4,8 @@ import re
 import uuid
 import warnings
 from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +14,7 @@ from sb3_contrib import ARS
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 
 from autonomy_gym._utils.checks import check_integer
+from autonomy_gym.callbacks.curves import Curves
 from autonomy_gym.callbacks.outputs import Outputs
 from autonomy_gym.callbacks.results_file import ResultsFile
 from autonomy_gym.callbacks.schedule import Schedule
@@ -25,27 +28,52 @@ class MeasurementFailedWarning(UserWarning):
     """A measurement in mid-run failed. Training goes on, and the curve has a gap."""
 
 
+class OutputFailedWarning(MeasurementFailedWarning):
+    """A result could not be written to one of its places. The others have it."""
+
+
+class ChangedMethodWarning(UserWarning):
+    """Results of two methods now share a log, and must not be read as one curve."""
+
+
 @dataclass(frozen=True)
 class Result:
-    """One measurement. `run` counts the times that training has started from timestep 0."""
+    """One measurement, as a callback's `results` hold it.
+
+    Attributes:
+        run: The number of its curve. A new one begins when training starts from timestep 0, or
+            goes on with another method.
+        timesteps: The timesteps of training until the measurement.
+        values: Everything that was logged, by tag.
+        labels: The CSV file's text columns, which say how it was measured.
+        measures: The measures with their intervals and diagnostics, if the callback takes them.
+        behavior: The measures of the behavioral state, if they were taken.
+        run_id: A random name of the training run, to tell apart the models that share a file.
+
+    Example:
+        >>> from stable_baselines3 import A2C
+        >>> from autonomy_gym.callbacks import AutonomyCallback
+        >>> callback = AutonomyCallback(eval_freq=10, n_steps=300)
+        >>> _ = A2C("MlpPolicy", "autonomy_gym/Parity-v0").learn(10, callback)
+        >>> result = callback.results[-1]
+        >>> result.timesteps, result.labels["env_state"]
+        (10, 'state')
+    """
 
     run: int
     timesteps: int
     values: dict[str, float]
-    """Everything that was logged, by tag."""
     labels: dict[str, str] = field(default_factory=dict)
-    """Text columns of the CSV file."""
     measures: Measures | None = None
     behavior: Measures | None = None
     run_id: str = field(default="", compare=False, repr=False)
-    """Random, to tell apart the models that share a file."""
 
 
 class PeriodicCallback(EventCallback):
     """Measures the frozen policy at the start, on a schedule and at the end, and logs it.
 
     An error in the first measurement of a `learn` is raised, as it is a mistake in the set-up.
-    A later one is reported and leaves a gap.
+    A later one is reported and leaves a gap. An output that fails stops no other.
     """
 
     name: str
@@ -72,6 +100,7 @@ class PeriodicCallback(EventCallback):
         self.csv_path = self._given_csv_path = None if csv_path is None else Path(csv_path)
         self.results: list[Result] = []
         self.failures: list[tuple[int, str]] = []
+        self.failed_outputs: dict[str, Exception] = {}
         self.run = 0
 
     @abstractmethod
@@ -113,45 +142,45 @@ class PeriodicCallback(EventCallback):
         self._has_started = True
         start = self.num_timesteps
         self._schedule = Schedule(self.model, self.eval_freq)
-        self._outputs = Outputs(self.logger)
+        self._outputs = Outputs(self.logger, self._tolerating)
         self._latest_attempt, self._goes_on = start, True
+        self.failed_outputs = {}
         if self._given_csv_path is None and (folder := self.logger.get_dir()):
             self.csv_path = Path(folder, f"{self.prefix.replace('/', '_')}{self.name}.csv")
-        is_logged = self._join_earlier_results(start)
+        self._file = ResultsFile(self.csv_path) if self.csv_path else None
+        rows = self._file.read()[1] if self._file else []
+        self._curves = Curves([*rows, *map(_as_row, self.results)], self._run_id(start))
+        self.run = self._curves.latest
 
         description = self._open()
         result = self._measure(start)
-        self._forget_after(start)
+        if result and self._curves.has_point(result.labels, start):
+            result = None
+        self._forget_after(start, result)
         self._outputs.note(f"{self.prefix}{self.name}/setup", description, start)
         if layout := self._layout():
             self._outputs.set_layout(layout)
-        if result and not is_logged:
-            self._log(result)
-            self._consult_child()
+        if result:
+            self._log(result, guard=nullcontext)
 
-    def _join_earlier_results(self, start: int) -> bool:
-        """Number this run, and say whether its first timestep has a row already."""
+    def _run_id(self, start: int) -> str:
         # SB3 resumes in the latest log folder, which may be another model's. So the model carries
         # the id of its run, also through `save` and `load`.
-        ids = vars(self.model).setdefault("_autonomy_gym_runs", {})
+        ids: dict[str, str] = vars(self.model).setdefault("_autonomy_gym_runs", {})
         key = f"{self.prefix}{self.name} {self._given_csv_path}"
         if start == 0 or key not in ids:
             ids[key] = f"run-{uuid.uuid4().hex[:12]}"
-        self._run_id: str = ids[key]
+        return ids[key]
 
-        rows = ResultsFile(self.csv_path).read()[1] if self.csv_path else []
-        earlier = {(row.get("run_id"), int(row["run"]), int(row["timesteps"])) for row in rows}
-        earlier |= {(r.run_id, r.run, r.timesteps) for r in self.results}
-        numbers = {run_id: run for run_id, run, _ in earlier}
-        self.run = numbers.get(self._run_id, max(numbers.values(), default=-1) + 1)
-        return (self._run_id, self.run, start) in earlier
-
-    def _forget_after(self, start: int) -> None:
-        self.results[:] = [
-            r for r in self.results if r.run_id != self._run_id or r.timesteps <= start
-        ]
-        if self.csv_path and ResultsFile(self.csv_path).set_aside(self._run_id, after=start):
-            self._outputs.discard_after(start)
+    def _forget_after(self, start: int, coming: Result | None) -> None:
+        run_id = self._curves.run_id
+        self.results[:] = [r for r in self.results if r.run_id != run_id or r.timesteps <= start]
+        if self._file and self._file.set_aside(run_id, after=start):
+            points = self._curves.last_points(start).items()
+            coming_tags = coming.values if coming else {}
+            self._outputs.go_back(
+                start, {self.prefix + tag: p for tag, p in points if tag not in coming_tags}
+            )
 
     def _on_step(self) -> bool:
         if not self._has_started:
@@ -173,9 +202,6 @@ class PeriodicCallback(EventCallback):
         self._latest_attempt = timesteps
         try:
             result = self._measure(timesteps)
-            if result is None:
-                return
-            self._log(result)
         except Exception as error:
             self.failures.append((timesteps, repr(error)))
             warnings.warn(
@@ -185,21 +211,59 @@ class PeriodicCallback(EventCallback):
                 stacklevel=1,
             )
         else:
-            self._consult_child()
+            if result:
+                self._log(result, guard=self._tolerating)
 
-    def _log(self, result: Result) -> None:
-        result = replace(result, run_id=self._run_id)
+    def _log(self, result: Result, guard: Callable[[str], AbstractContextManager[Any]]) -> None:
+        """`guard` surrounds the writing of our own files."""
+        self.run, change = self._curves.join(result.labels)
+        result = replace(result, run=self.run, run_id=self._curves.run_id)
         self.results.append(result)
+        if change:
+            warnings.warn(
+                f"The earlier results in {self.csv_path or 'results'} were measured otherwise: "
+                f"{change}. The new ones are run {self.run} there. TensorBoard may join both in "
+                f"one curve, at timestep {result.timesteps:,}; don't compare across it.",
+                ChangedMethodWarning,
+                stacklevel=1,
+            )
+        if self._file:
+            with guard(str(self.csv_path)):
+                row = {"run_id": result.run_id, **result.labels, **result.values}
+                self._file.append(result.run, result.timesteps, row)
+                # The rows that it had missed are in it now.
+                self.failed_outputs.pop(str(self.csv_path), None)
         shown = [f"{t} {result.values[t]:.3f}" for t in self._headline_tags() if t in result.values]
         headline = f"{self.prefix}{self.name} at {result.timesteps:,} steps: {', '.join(shown)}"
         values = {self.prefix + tag: value for tag, value in result.values.items()}
-        if self.csv_path:
-            row = {"run_id": result.run_id, **result.labels, **result.values}
-            ResultsFile(self.csv_path).append(result.run, result.timesteps, row)
         self._outputs.write(values, result.timesteps, headline)
-        self._on_result(result)
+        with guard("its other files"):
+            self._on_result(result)
+        self._consult_child()
+
+    @contextmanager
+    def _tolerating(self, output: str) -> Iterator[None]:
+        """Go on after a failed write, and warn once for each output."""
+        try:
+            yield
+        except Exception as error:
+            self.failures.append((self._latest_attempt, repr(error)))
+            is_known = output in self.failed_outputs
+            self.failed_outputs[output] = error
+            if not is_known:
+                warnings.warn(
+                    f"{type(self).__name__} cannot write to {output} at timestep "
+                    f"{self._latest_attempt:,}, and goes on with its other outputs: {error}",
+                    OutputFailedWarning,
+                    stacklevel=1,
+                )
 
     def _consult_child(self) -> None:
         went_on, self._goes_on = self._goes_on, self._on_event() and self._goes_on
         if went_on and not self._goes_on and isinstance(self.model, ARS):
             warnings.warn("ARS ignores a callback's request to stop training.", stacklevel=1)
+
+
+def _as_row(result: Result) -> dict[str, Any]:
+    keys = {"run": result.run, "timesteps": result.timesteps, "run_id": result.run_id}
+    return {**keys, **result.labels, **result.values}

@@ -3,7 +3,8 @@
 import csv
 import io
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +13,34 @@ from autonomy_gym._utils.files import atomic_write
 FORMAT_VERSION = 1
 KEY_COLUMNS = ["format_version", "run", "timesteps"]
 
+Row = dict[str, str]
+
+_DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+# Three zeros after the mark would be a thousand as well as a one.
+_COUNT = re.compile(r"\d+(\.0{1,2})?|\d(\.\d+)?[eE]\+?\d\d?")
+
 
 class ResultsFile:
-    """One row for each measurement. Training that starts from timestep 0 begins a new `run`."""
+    """One row for each measurement. A spreadsheet may have saved it anew in between."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._unwritten: list[dict[str, Any]] = []
 
-    def read(self) -> tuple[list[str], list[dict[str, str]]]:
+    def read(self) -> tuple[list[str], list[Row]]:
         """The columns and the rows, less a last row that a crash left unfinished."""
-        text = self.path.read_text("utf-8-sig", "replace") if self.path.exists() else ""
-        if not text:
-            return [], []
-        reader = csv.DictReader(io.StringIO(text))
         try:
-            columns, rows = list(reader.fieldnames or ()), list(reader)
-        except csv.Error:
-            columns, rows = [], []
-        if rows and not text.endswith("\n") and None in rows[-1].values():
-            rows.pop()
-        rows = [row for row in rows if any(row.values())]
-        is_ours = columns[:3] == KEY_COLUMNS and all(
-            None not in row and all((row[key] or "").isdigit() for key in KEY_COLUMNS)
-            for row in rows
-        )
-        if not is_ours:
+            text = self.path.read_bytes().decode("utf-8-sig") if self.path.exists() else ""
+            columns, rows = _parse(text)
+        except UnicodeDecodeError as error:
             raise ValueError(
-                f"{self.path} exists, and is not a results file as this callback writes them. "
-                "Move it, or pass another csv_path."
-            )
+                f"{self.path} is not UTF-8 text. Save it as CSV UTF-8, or pass another csv_path."
+            ) from error
+        except (ValueError, csv.Error) as error:
+            raise ValueError(
+                f"Cannot continue {self.path}: {error}. Mend it, move it, or pass another csv_path."
+            ) from error
         if newer := {row["format_version"] for row in rows} - {str(FORMAT_VERSION)}:
             raise ValueError(
                 f"{self.path} has format version {max(newer)}. Upgrade autonomy-gym, or pass "
@@ -48,53 +48,116 @@ class ResultsFile:
             )
         return columns, rows
 
-    def set_aside(self, run_id: str, after: int) -> bool:
-        """Move a run's rows past a timestep to a second file, and say whether there were any.
+    def set_aside(self, run_id: str, after: int) -> list[Row]:
+        """Move a run's rows past a timestep to a second file, and return them.
 
         They belong to training that was lost when the run went back to an earlier checkpoint.
         """
         columns, rows = self.read()
-        kept: list[dict[str, str]] = []
-        superseded: list[dict[str, str]] = []
+        kept: list[Row] = []
+        superseded: list[Row] = []
         for row in rows:
             is_superseded = row.get("run_id") == run_id and int(row["timesteps"]) > after
             (superseded if is_superseded else kept).append(row)
         if superseded:
             ResultsFile(self.path.with_suffix(".superseded.csv"))._extend(superseded)
             self._write(columns, kept)
-        return bool(superseded)
+        return superseded
 
     def append(self, run: int, timesteps: int, values: Mapping[str, Any]) -> None:
-        row = dict(zip(KEY_COLUMNS, (FORMAT_VERSION, run, timesteps), strict=True)) | dict(values)
+        """A row that cannot be written now, as while Excel holds the file, goes with the next."""
+        keys = dict(zip(KEY_COLUMNS, (FORMAT_VERSION, run, timesteps), strict=True))
+        self._unwritten.append(keys | dict(values))
         columns = self._columns_if_intact()
-        if not row.keys() <= set(columns):
-            self._extend([row])
-            return
-        size = self.path.stat().st_size
-        try:
-            with self.path.open("a", encoding="utf-8", newline="") as file:
-                csv.DictWriter(file, columns, lineterminator="\n").writerow(row)
-        except OSError:
-            # On a full disk, half a row would read as a whole one with a wrong last number.
-            os.truncate(self.path, size)
-            raise
+        if all(row.keys() <= set(columns) for row in self._unwritten):
+            self._add_lines(columns, self._unwritten)
+        else:
+            self._extend(self._unwritten)
+        self._unwritten = []
 
     def _columns_if_intact(self) -> list[str]:
         if not self.path.exists() or not self.path.stat().st_size:
             return []
         with self.path.open("rb") as file:
-            header = file.readline().decode("utf-8-sig")
+            header = file.readline().decode("utf-8-sig", "replace").splitlines()[:1]
             file.seek(-1, io.SEEK_END)
-            return next(csv.reader([header])) if file.read() == b"\n" else []
+            return next(csv.reader(header), []) if file.read() == b"\n" else []
 
-    def _extend(self, new_rows: list[dict[str, Any]]) -> None:
+    def _add_lines(self, columns: list[str], rows: Iterable[Mapping[str, Any]]) -> None:
+        size = self.path.stat().st_size
+        try:
+            with self.path.open("ab") as file:
+                file.write(_lines(columns, rows))
+        except OSError:
+            # On a full disk, half a row would read as a whole one with a wrong last number.
+            os.truncate(self.path, size)
+            raise
+
+    def _extend(self, new_rows: Sequence[Mapping[str, Any]]) -> None:
         columns, rows = self.read()
-        self._write(list(dict.fromkeys([*columns, *new_rows[0]])), rows + new_rows)
+        names = dict.fromkeys([*columns, *(name for row in new_rows for name in row)])
+        self._write(list(names), [*rows, *new_rows])
 
     def _write(self, columns: list[str], rows: Iterable[Mapping[str, Any]]) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
         with atomic_write(self.path) as file:
-            file.write(text.getvalue().encode())
+            file.write(_lines(columns, [{name: name for name in columns}, *rows]))
+
+
+def csv_line(cells: Iterable[Any]) -> str:
+    """Without its end. The writer's own is CR LF, which makes it quote either character."""
+    csv.writer(text := io.StringIO()).writerow(cells)
+    return text.getvalue().removesuffix("\r\n")
+
+
+def _lines(columns: list[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
+    return "".join(csv_line(map(row.get, columns)) + "\n" for row in rows).encode()
+
+
+def _parse(text: str) -> tuple[list[str], list[Row]]:
+    lines = _filled_lines(text)
+    if not lines:
+        return [], []
+    (header_number, header), *body = lines
+    columns = [name for name in header if name]
+    if missing := [key for key in KEY_COLUMNS if key not in columns]:
+        raise ValueError(
+            f"its first row (line {header_number}) must name the columns, and lacks {missing[0]}"
+        )
+    if twice := [name for name in columns if columns.count(name) > 1]:
+        raise ValueError(f"it has the column {twice[0]} twice")
+    short = [number for number, cells in body if len(cells) < len(header)]
+    if body and short == [body[-1][0]] and not text.endswith(("\n", "\r")):
+        body.pop()
+    return columns, [_row(header, cells, number) for number, cells in body]
+
+
+def _filled_lines(text: str) -> list[tuple[int, list[str]]]:
+    """The cells of each row that has any, with its line's number."""
+    # Excel may be told the delimiter in a line of its own.
+    text = re.sub(r'\A"?sep=."?(?=[\r\n])', "", text)
+    delimiter = max(_DELIMITERS, key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    lines = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    return [(number, cells) for number, cells in lines if any(cells)]
+
+
+def _row(header: list[str], cells: list[str], line: int) -> Row:
+    """With decimal points, and the key columns as plain integers."""
+    row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+    if sum(map(bool, cells)) > sum(map(bool, row.values())):
+        raise ValueError(f"line {line} has a value in a column without a name")
+    numbers = {name: cell for name, cell in row.items() if _NUMBER.fullmatch(cell)}
+    has_points = any("." in cell for cell in numbers.values())
+    for name, cell in numbers.items():
+        if cell.count(",") + cell.count(".") > 1 or ("," in cell and has_points):
+            raise ValueError(
+                f"line {line} has {cell!r} for {name}, so its numbers have thousands separators "
+                "or two kinds of decimal mark"
+            )
+        row[name] = cell.replace(",", ".")
+    for key in KEY_COLUMNS:
+        if not _COUNT.fullmatch(row.get(key, "")):
+            typed = numbers.get(key, row.get(key, ""))
+            raise ValueError(f"line {line} has {typed!r} for {key}, which takes plain digits")
+        row[key] = str(round(float(row[key])))
+    return row

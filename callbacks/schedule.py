@@ -8,11 +8,16 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 DEFAULT_MEASUREMENTS = 50
 
 
+def final_timestep(model: BaseAlgorithm) -> int:
+    """The timestep that the present call of `learn` is to reach."""
+    return model._total_timesteps
+
+
 class Schedule:
     """Due at the first step that reaches each multiple of the period, in one call of `learn`."""
 
     def __init__(self, model: BaseAlgorithm, period: int | None) -> None:
-        self._end = model._total_timesteps
+        self._end = final_timestep(model)
         span = self._end - model.num_timesteps
         if isinstance(model, OnPolicyAlgorithm):
             rollout = model.n_steps * model.n_envs

@@ -11,13 +11,25 @@ _SOMETIMES_MISSING = ("return", "success", "hidden_success")
 
 
 class StopTrainingOnThreshold(BaseCallback):
-    """Pass it as `callback_after_eval`, to stop when a value is at or past the threshold.
+    """Stop training when a value is at or past a threshold. Pass it as `callback_after_eval`.
 
     Args:
         measure: A field of `Measures`, such as "ntic", or any tag that the parent logs.
         threshold: The value to reach.
         below: Stop at or below the threshold, in place of at or above it.
         in_a_row: The number of consecutive measurements that must reach it.
+
+    Raises:
+        ValueError: At the first measurement, if the parent logs no such value or is not one of
+            our callbacks.
+
+    Example:
+        >>> from stable_baselines3 import A2C
+        >>> from autonomy_gym.callbacks import AutonomyCallback, StopTrainingOnThreshold
+        >>> stop = StopTrainingOnThreshold("a_m", 0.01, below=True, in_a_row=2)
+        >>> callback = AutonomyCallback(eval_freq=10, n_steps=300, callback_after_eval=stop)
+        >>> A2C("MlpPolicy", "autonomy_gym/Parity-v0").learn(1000, callback).num_timesteps
+        10
     """
 
     def __init__(

@@ -1,9 +1,11 @@
-"""Writing files so that a crash leaves the old file or the new one, never half of either."""
+"""Writing files so that a crash leaves no half of one, and telling whether one has changed."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,3 +24,22 @@ def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def digest_of(name: object) -> str | None:
+    """The SHA-256 of the file that a value names, or None if it names no readable file."""
+    if not isinstance(name, str | os.PathLike):
+        return None
+    try:
+        path = Path(name).expanduser().absolute()
+        status = path.stat()
+        version = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return _digest(path, version) if path.is_file() else None
+    except (OSError, ValueError, RuntimeError):
+        return None
+
+
+@cache
+def _digest(path: Path, version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,5 +1,6 @@
 """The `autonomy-gym` command. Each subcommand imports its heavy libraries only when it runs."""
 
+import re
 import sys
 
 import gymnasium as gym
@@ -29,4 +30,4 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError, gym.error.Error) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit("Error: " + re.sub(r"\s*\n\s*", " ", str(error)))

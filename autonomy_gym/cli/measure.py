@@ -1,23 +1,22 @@
 """`autonomy-gym measure`: measure saved rollouts or a saved model."""
 
 import json
-import pkgutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from autonomy_gym._utils.checks import check_integer
-from autonomy_gym.cli.options import EnvSettings, EnvStateChoice, parse_settings
+from autonomy_gym.cli.options import Blur, EnvSettings, EnvStateChoice, parse_settings
 
 if TYPE_CHECKING:
-    from autonomy_gym.estimation import Discretizer, Trajectories
+    from autonomy_gym.estimation import Discretizer
 
 
 def measure(
     file: Annotated[
-        Path, typer.Argument(help="Saved rollouts (.npz) or a saved SB3 model (.zip).")
+        Path, typer.Argument(help="Saved rollouts (.npz), a saved SB3 model (.zip) or its folder.")
     ],
     bins: Annotated[
         int | None, typer.Option(help="Use the paper's estimator, with this many bins.")
@@ -28,17 +27,23 @@ def measure(
     clusters: Annotated[
         int | None, typer.Option(help="A fixed number of clusters. [default: chosen from the data]")
     ] = None,
+    blur: Blur = None,
     history: Annotated[int, typer.Option(help="Earlier states that E includes.")] = 0,
     pid: Annotated[str, typer.Option(metavar="broja|sx", help="The decomposition.")] = "broja",
     burn_in: Annotated[int, typer.Option(help="Steps to drop at each episode's start.")] = 0,
     condition_on_time: Annotated[
         bool, typer.Option("--condition-on-time", help="Don't count what a clock explains.")
     ] = False,
-    seed: Annotated[int, typer.Option(help="Decides the episodes and the estimate.")] = 0,
+    seed: Annotated[
+        int | None, typer.Option(help="Decides the episodes and the estimate. [default: 0]")
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON in place of a table.")
     ] = False,
-    env: Annotated[str | None, typer.Option(help="For a model: the Gymnasium id to play.")] = None,
+    env: Annotated[
+        str | None,
+        typer.Option(help="For a model: the Gymnasium id to play. [default: the recorded one]"),
+    ] = None,
     settings: EnvSettings = None,
     wrapper: Annotated[
         list[str] | None,
@@ -62,17 +67,21 @@ def measure(
 ) -> None:
     """Measure saved rollouts again, or play and measure a saved model.
 
-    Loading an SB3 archive or its statistics runs code from them: measure only models that you
-    trust. Rollouts hold nothing but arrays.
+    A model from `train` or RL Zoo plays the task that was recorded with it. One from `train` also
+    takes that run's --seed, --env-state and --blur.
+
+    Loading an SB3 archive, its statistics or Zoo's settings runs code from them: measure only
+    models that you trust. Rollouts hold nothing but arrays.
     """
+    file = _archive_in(file) if file.is_dir() else file
     if not file.is_file():
         raise FileNotFoundError(f"There is no file {file}. Pass rollouts.npz or model.zip.")
 
     from autonomy_gym.estimation import Estimator, Trajectories
 
-    discretizer = _discretizer(bins, bounds, clusters)
-    estimator = Estimator(discretizer, history, pid, burn_in, condition_on_time, seed=seed)
-    playing = {
+    discretizer = _discretizer(bins, bounds, clusters, blur)
+    estimator = Estimator(discretizer, history, pid, burn_in, condition_on_time, seed=seed or 0)
+    playing: dict[str, Any] = {
         "n_steps": steps,
         "n_episodes": episodes,
         "env_state": env_state,
@@ -87,65 +96,59 @@ def measure(
                 "them out, or pass the model."
             )
         trajectories = Trajectories.load(file)
-    elif env is None:
-        raise ValueError(f"To measure the model {file}, pass --env ID. Rollouts end in .npz.")
     else:
-        trajectories = _play(
-            file,
-            _env_factory(env, parse_settings(settings), wrapper or []),
-            False if no_vecnormalize else vecnormalize,
-            check_integer("--frame-stack", 1 if frame_stack is None else frame_stack, maximum=1000),
-            {**playing, "deterministic": not stochastic, "seed": seed},
+        from autonomy_gym.analysis.autonomy import record_trajectories
+        from autonomy_gym.cli.saved_model import TaskOptions, open_model
+
+        if vecnormalize and no_vecnormalize:
+            raise ValueError("Pass either --vecnormalize or --no-vecnormalize.")
+        if frame_stack is not None:
+            check_integer("--frame-stack", frame_stack, maximum=1000)
+        task = TaskOptions(
+            env, parse_settings(settings), wrapper or (), frame_stack, vecnormalize, no_vecnormalize
         )
+        saved = open_model(file, task)
+        if record := saved.record:
+            playing.setdefault("env_state", record.env_state)
+            estimator = replace(
+                estimator,
+                discretizer=_discretizer(bins, bounds, clusters, blur, usual_blur=record.blur),
+                seed=record.seed if seed is None else seed,
+            )
+        trajectories = record_trajectories(
+            saved.model, saved.env, deterministic=not stochastic, seed=estimator.seed, **playing
+        )
+        typer.echo(saved.note, err=True)
     measures = estimator(trajectories)
     print(json.dumps(asdict(measures), indent=2) if as_json else measures)
 
 
+def _archive_in(folder: Path) -> Path:
+    """The only archive, or else the final one of `train` or of RL Zoo."""
+    archives = sorted(folder.glob("*.zip"))
+    final = [a for a in archives if a.name == "model.zip" or a.with_suffix("").is_dir()]
+    for choice in (archives, final):
+        if len(choice) == 1:
+            return choice[0]
+    found = f"{len(archives)} archives, such as {archives[0].name}" if archives else "no archive"
+    raise ValueError(f"{folder} holds {found}. Pass the file to measure.")
+
+
 def _discretizer(
-    bins: int | None, bounds: tuple[float, float] | None, clusters: int | None
+    bins: int | None,
+    bounds: tuple[float, float] | None,
+    clusters: int | None,
+    blur: float | None,
+    usual_blur: float | None = None,
 ) -> "Discretizer":
     from autonomy_gym.estimation import Bins, Clusters
 
     if bins is None and bounds is None:
-        return Clusters(clusters)
-    if clusters is not None:
-        raise ValueError("--clusters and --bins are two estimators. Pass one of them.")
-    return Bins(bounds=bounds) if bins is None else Bins(bins, bounds)
-
-
-def _env_factory(env_id: str, settings: dict[str, Any], wrapper_names: list[str]) -> Any:
-    from autonomy_gym.envs.making import make_env
-
-    try:
-        wrappers = [pkgutil.resolve_name(name) for name in wrapper_names]
-    except (ImportError, AttributeError, ValueError) as error:
+        blur = usual_blur if blur is None else blur
+        return Clusters(clusters) if blur is None else Clusters(clusters, blur)
+    if clusters is not None or blur is not None:
         raise ValueError(
-            f"--wrapper takes a class, such as gymnasium.wrappers.FlattenObservation: {error}."
-        ) from error
-
-    def make() -> Any:
-        env = make_env(env_id, **settings)
-        for name, wrap in zip(wrapper_names, wrappers, strict=True):
-            try:
-                env = wrap(env)
-            except TypeError as error:
-                raise ValueError(
-                    f"--wrapper {name} cannot wrap the environment alone ({error}). Name a "
-                    "function of your own that passes its arguments."
-                ) from error
-        return env
-
-    return make
-
-
-def _play(
-    file: Path, make: Any, statistics: Path | bool | None, n_stack: int, options: dict[str, Any]
-) -> "Trajectories":
-    from autonomy_gym.agents import loading
-    from autonomy_gym.analysis.autonomy import record_trajectories
-
-    model = loading.load_model(file)
-    if statistics is None and (statistics := loading.find_statistics(model, file)):
-        typer.echo(f"Normalizing with {statistics}.", err=True)
-    path = statistics if isinstance(statistics, Path) else None
-    return record_trajectories(model, loading.wrap_as_trained(make, path, n_stack), **options)
+            "--clusters and --blur are for the default estimator, and --bins and --bounds for the "
+            "paper's. Pass one of them."
+        )
+    return Bins(bounds=bounds) if bins is None else Bins(bins, bounds)

@@ -24,6 +24,10 @@ EnvStateChoice = Annotated[
         help="What E is. [default: the state where the environment has one]",
     ),
 ]
+Blur = Annotated[
+    float | None,
+    typer.Option(help="The size of the noise through which the memory is seen. [default: 0.1]"),
+]
 EnvId = Annotated[str, typer.Option(help="A Gymnasium id.")]
 Agent = Annotated[str, typer.Option(metavar="recurrent-ppo|recurrent-dqn", help="The algorithm.")]
 Steps = Annotated[int | None, typer.Option(help="Timesteps of a run. [default: the preset's]")]

@@ -10,6 +10,7 @@ import typer
 
 from autonomy_gym.cli.options import (
     Agent,
+    Blur,
     EnvId,
     EnvSettings,
     EnvStateChoice,
@@ -46,6 +47,7 @@ def sweep(
     agent: Agent = "recurrent-ppo",
     steps: Steps = None,
     env_state: EnvStateChoice = None,
+    blur: Blur = None,
     eval_freq: EvalFreq = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -65,7 +67,7 @@ def sweep(
     from autonomy_gym.experiments.training_run import TrainingRun
 
     timesteps = preset_for(env).timesteps if steps is None else steps
-    job = TrainingRun(full_id(env), timesteps, fixed, agent, eval_freq, env_state)
+    job = TrainingRun(full_id(env), timesteps, fixed, agent, eval_freq, env_state, blur)
     n_failed = run_and_report(job, grid, seeds, out, workers, scheduler)
     write_csv(load_sweep(out), out / TABLE_FILE)
     print(f"Wrote all runs to {out / TABLE_FILE}. Draw them with: autonomy-gym plot {out}")

@@ -3,7 +3,10 @@
 import shlex
 import shutil
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +15,7 @@ import typer
 from autonomy_gym._utils.checks import check_integer
 from autonomy_gym.cli.options import (
     Agent,
+    Blur,
     EnvId,
     EnvSettings,
     EnvStateChoice,
@@ -20,6 +24,7 @@ from autonomy_gym.cli.options import (
     new_run_folder,
     parse_settings,
 )
+from autonomy_gym.experiments.train_record import TrainRecord, check_is_empty
 
 if TYPE_CHECKING:
     from autonomy_gym.callbacks.periodic import Result
@@ -32,6 +37,7 @@ def train(
     steps: Steps = None,
     seed: Annotated[int, typer.Option(help="Decides the training and the measurements.")] = 0,
     env_state: EnvStateChoice = None,
+    blur: Blur = None,
     eval_freq: EvalFreq = None,
     save_rollouts: Annotated[
         bool, typer.Option("--save-rollouts", help="Keep each measurement's rollouts.")
@@ -47,8 +53,8 @@ def train(
     given = parse_settings(settings)
     if steps is not None:
         check_integer("--steps", steps)
-    if out is not None and out.exists() and (out.is_file() or any(out.iterdir())):
-        raise FileExistsError(f"{out} is not empty. Pass another --out, or delete it first.")
+    if out is not None:
+        check_is_empty(out)
 
     import torch
 
@@ -61,31 +67,45 @@ def train(
     # These networks are too small for a second thread to help.
     torch.set_num_threads(1)
     preset = presets.preset_for(env)
+    clusters = training.clusters_with(blur)
+    record = TrainRecord(
+        env_id=full_id(env),
+        settings={**preset.env_settings, **given},
+        agent=agent,
+        timesteps=steps or preset.timesteps,
+        seed=seed,
+        env_state=env_state,
+        blur=clusters.blur,
+    ).with_files()
     model = presets.build_model(env, given, agent=agent, seed=seed)
     callback = AutonomyCallback(
         eval_freq=eval_freq,
         env_state=env_state,
         seed=seed,
+        discretizer=clusters,
         perturbations=presets.fitting_perturbations(preset, model),
     )
     # Reading S and E once shows a wrong choice before a folder is made.
     record_trajectories(model, None, n_steps=1, env_state=env_state)
     folder = out or new_run_folder("train")
-    folder.mkdir(parents=True, exist_ok=True)
     callback.save_rollouts = folder / "rollouts" if save_rollouts else None
 
-    described = ", ".join(f"{k}={v}" for k, v in {**preset.env_settings, **given}.items())
+    described = ", ".join(f"{k}={v}" for k, v in record.settings.items())
     title = f"{type(model).__name__} on {full_id(env)}" + (f" ({described})" if described else "")
     watch = f"{_tensorboard()} --logdir {shlex.quote(str(folder))}"
-    print(f"{title}\nWatch it live:  {watch}", flush=True)
     # The closing table carries the advice, if it still applies by then.
     warnings.simplefilter("ignore", EstimationWarning)
     try:
-        training.run_training(model, callback, steps or preset.timesteps, folder, title)
+        record.claim(folder)
+        print(f"{title}\nWatch it live:  {watch}", flush=True)
+        with _without_echoes():
+            training.run_training(model, callback, record, folder, title)
     except KeyboardInterrupt:
         saved = f" What there was is saved in {folder}." if callback.results else ""
         print(f"\nStopped at timestep {model.num_timesteps:,}.{saved}", file=sys.stderr)
         raise typer.Exit(130) from None
+    except FileExistsError:
+        raise
     except OSError as error:
         raise OSError(
             f"Cannot write to {folder}: {error}. Make room, or pass another --out."
@@ -96,6 +116,23 @@ def train(
     print(f"Figure   {folder / training.FIGURE_FILE}")
     print(f"Results  {callback.csv_path}")
     print(f"Curves   {watch}")
+    for output, failure in callback.failed_outputs.items():
+        print(f"Results are missing from {output}: {failure}", file=sys.stderr)
+
+
+@contextmanager
+def _without_echoes() -> Iterator[None]:
+    """Keep a failed write from being told by TensorBoard's thread and the callback as well."""
+    from autonomy_gym.callbacks.periodic import OutputFailedWarning
+
+    usual = threading.excepthook
+    # TensorBoard raises its thread's error again at the next write.
+    threading.excepthook = lambda died: isinstance(died.exc_value, OSError) or usual(died)
+    try:
+        with warnings.catch_warnings(action="ignore", category=OutputFailedWarning):
+            yield
+    finally:
+        threading.excepthook = usual
 
 
 def _print_result(result: "Result") -> None:

@@ -1,5 +1,6 @@
 """One training run in a folder of its own: logs, the model and a figure."""
 
+import io
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from autonomy_gym._utils.files import atomic_write
 from autonomy_gym._utils.progress import progress_bar
 from autonomy_gym.callbacks import AutonomyCallback
 from autonomy_gym.callbacks.periodic import Result
+from autonomy_gym.estimation import Clusters
+from autonomy_gym.experiments.train_record import TrainRecord
 from autonomy_gym.reporting.plotting import save_figure
 from autonomy_gym.reporting.training_figure import training_figure
 
@@ -28,18 +31,24 @@ class _Progress(BaseCallback):
         return True
 
 
+def clusters_with(blur: float | None) -> Clusters:
+    return Clusters() if blur is None else Clusters(blur=blur)
+
+
 def run_training(
-    model: BaseAlgorithm, callback: AutonomyCallback, timesteps: int, folder: Path, title: str
+    model: BaseAlgorithm, callback: AutonomyCallback, record: TrainRecord, folder: Path, title: str
 ) -> None:
     """Train and save. Ctrl-C saves what there is, and is then raised again."""
     model.set_logger(Logger(str(folder), [TensorBoardOutputFormat(str(folder))]))
     try:
-        with progress_bar("Training", timesteps) as advance:
-            model.learn(timesteps, [callback, _Progress(advance)])
+        with progress_bar("Training", record.timesteps) as advance:
+            model.learn(record.timesteps, [callback, _Progress(advance)])
     finally:
         if callback.results:
+            model.save(archive := io.BytesIO())
+            record.add_to(archive)
             with atomic_write(folder / MODEL_FILE) as file:
-                model.save(file)  # type: ignore[arg-type]
+                file.write(archive.getvalue())
             history = callback.estimator.history
             figure = training_figure(curve_of(callback.results), title=title, history=history)
             save_figure(figure, folder / FIGURE_FILE)

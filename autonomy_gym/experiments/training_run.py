@@ -13,7 +13,7 @@ from autonomy_gym.callbacks import AutonomyCallback
 from autonomy_gym.callbacks.periodic import MeasurementFailedWarning
 from autonomy_gym.estimation import EstimationWarning
 from autonomy_gym.experiments import presets
-from autonomy_gym.experiments.training import curve_of
+from autonomy_gym.experiments.training import clusters_with, curve_of
 
 # The callback's tags that the table keeps besides the measures and scores, and their columns.
 COLUMNS = {
@@ -37,6 +37,7 @@ class TrainingRun:
     agent: str = presets.AGENTS[0]
     eval_freq: int | None = None
     env_state: str | None = None
+    blur: float | None = None
 
     def __post_init__(self) -> None:
         check_integer("the number of steps", self.timesteps)
@@ -44,6 +45,7 @@ class TrainingRun:
         check_choice("env_state", self.env_state, (None, "state", "observation"))
         if self.eval_freq is not None:
             check_integer("eval_freq", self.eval_freq)
+        clusters_with(self.blur)
 
     def __call__(self, seed: int, **settings: Any) -> pd.DataFrame:
         settings = {**self.env_settings, **settings}
@@ -53,6 +55,7 @@ class TrainingRun:
             eval_freq=self.eval_freq,
             env_state=self.env_state,
             seed=seed,
+            discretizer=clusters_with(self.blur),
             perturbations=presets.fitting_perturbations(presets.preset_for(self.env_id), model),
         )
         with warnings.catch_warnings():

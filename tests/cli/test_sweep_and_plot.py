@@ -20,6 +20,7 @@ def run(*arguments):
 
 def test_a_sweep_is_run_resumed_and_drawn(tmp_path):
     command = ("sweep", "--out", "out", "--vary", "hide_prob=0,2,1", "--workers", "1", *SMALL)
+    command += ("--blur", "0.2")
     result = run(*command)
     assert result.exit_code == 1
     assert "hide_prob=2, seed=0 failed" in result.output
@@ -36,6 +37,9 @@ def test_a_sweep_is_run_resumed_and_drawn(tmp_path):
     assert pd.read_csv("out/results.csv")["a_m"].tolist() == pytest.approx(table["a_m"].tolist())
     with pytest.raises(ValueError, match="timesteps is 600 there and 700 here"):
         run(*command, "--steps", "700")
+    with pytest.raises(ValueError, match=r"blur is 0\.2 there and 0\.3 here"):
+        run(*command, "--blur", "0.3")
+    assert table["method"].str.contains("blur=0.2").all()
 
     run("plot", "out")
     for number in (7, 8, 9, 10):
@@ -73,6 +77,7 @@ def test_values_as_people_type_them(text, values):
         (("--vary", "hide_prob=0,1", "--set", "hide_prob=0"), "both"),
         (("--env", "Nothing-v0"), "Unknown environment"),
         (("--agent", "dqn"), "recurrent-dqn"),
+        (("--blur", "-1"), "blur"),
         (("--workers", "0"), "workers"),
         (("--workers", "2", "--scheduler", "tcp://127.0.0.1:1"), "either"),
     ],

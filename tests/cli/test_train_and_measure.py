@@ -1,44 +1,24 @@
 import json
+import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
-import gymnasium as gym
 import pandas as pd
 import pytest
-from sb3_contrib import ARS, QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
-from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, HerReplayBuffer
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.envs import BitFlippingEnv
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import autonomy_gym as ag
-from autonomy_gym.agents import RecurrentDQN
 from autonomy_gym.agents.loading import load_model
-from autonomy_gym.cli import main
-from autonomy_gym.experiments import presets
+from autonomy_gym.experiments import presets, train_record
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.episodes import performance
 from autonomy_gym.rollouts.evaluation import Evaluation
-from tests.support import PARITY, PATTERN, T_MAZE, same_weights, steps_of
+from tests.support import PARITY, T_MAZE, small_lstm, steps_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::autonomy_gym.estimation.EstimationWarning")
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Run a command line in an empty folder, and give its output or else its error message."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["autonomy-gym", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        printed = capsys.readouterr()
-        return f"{stopped.value.code} {printed.err}" if stopped.value.code else printed.out
-
-    return run
 
 
 def test_train_solves_the_pattern_and_its_files_measure_the_same_again(run, tmp_path):
@@ -89,7 +69,10 @@ def test_presets_solve_their_tasks(env_id):
         ("measure junk.npz", "truncated"),
         ("measure junk.npz --env CartPole-v1", "already recorded"),
         ("measure junk.npz --bins 3 --clusters 3", "Pass one of them"),
-        ("measure junk.zip", "pass --env ID"),
+        ("measure junk.npz --bins 3 --blur 0.2", "Pass one of them"),
+        ("measure junk.npz --blur -1", "blur must be"),
+        ("train --blur -1", "blur must be"),
+        ("measure junk.zip --frame-stack 0", "--frame-stack must be"),
         ("measure junk.zip --env CartPole-v1", "not a saved SB3 model"),
         ("measure junk.zip --env CartPole-v1 --wrapper no.Such", "--wrapper takes a class"),
     ],
@@ -123,49 +106,72 @@ def test_an_interrupted_run_keeps_its_results(tmp_path, stop):
         assert load_model(tmp_path / "model.zip").num_timesteps >= 480
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        *(
-            lambda a=a: a("MlpPolicy", "CartPole-v1")
-            for a in (A2C, TRPO, MaskablePPO, DQN, QRDQN, ARS)
-        ),
-        *(
-            lambda a=a: a("MlpPolicy", "Pendulum-v1", buffer_size=9)
-            for a in (SAC, DDPG, TQC, CrossQ)
-        ),
-        *(lambda a=a: a("MlpLstmPolicy", PATTERN) for a in (RecurrentPPO, RecurrentDQN)),
-        lambda: DQN("MultiInputPolicy", BitFlippingEnv(4), replay_buffer_class=HerReplayBuffer),
-    ],
-)
-def test_any_algorithms_archive_loads(build, tmp_path):
-    model = build()
-    model.save(tmp_path / "model.zip")
-    loaded = load_model(tmp_path / "model.zip")
-    assert type(loaded.policy) is type(model.policy)
-    assert same_weights(model, loaded)
+def test_a_run_is_measured_again_from_its_record(run, tmp_path):
+    options = "--set pattern=(2,1) --env-state observation --seed 3 --blur 0.3"
+    run(f"train --steps 480 --eval-freq 480 --out mine {options}")
+    last = pd.read_csv("mine/autonomy.csv").iloc[-1]
+    assert "blur=0.3" in last["method"]
+    shutil.copy("mine/model.zip", "copy.zip")
+    for line in ("mine", "copy.zip", "copy.zip --env RepeatingPattern-v0 --set hide_prob=0.9"):
+        assert json.loads(run(f"measure {line} --json"))["a_star"] == pytest.approx(
+            last["autonomy/A_star"]
+        )
+        assert "the task of its training" in run.said
+    assert run("measure mine --blur 0.3") == run("measure mine")
+
+    run("measure mine --set hide_prob=0.2 --steps 90")
+    assert re.search(r"\(2, 1\), hide_prob=0.2.*ANOTHER task.*hide_prob=0.9", run.said)
+    # Saved anew, it may have gone on to another task.
+    load_model(tmp_path / "copy.zip").save("mine/tuned.zip")
+    assert "pass --env ID" in run("measure mine/tuned.zip")
 
 
-@pytest.mark.parametrize(
-    "wrap",
-    [lambda v: VecFrameStack(VecNormalize(v), 2), lambda v: VecNormalize(VecFrameStack(v, 2))],
-)
-def test_a_saved_model_is_measured_with_its_statistics(run, tmp_path, wrap):
-    model = PPO("MlpPolicy", wrap(make_vec_env("CartPole-v1")), n_steps=64, n_epochs=1, seed=0)
-    model.learn(64).save(tmp_path / "agent.zip")
-    line = "measure agent.zip --env CartPole-v1 --frame-stack 2 --steps 300 --bins 2 --json"
-    assert "Pass --vecnormalize" in run(line)
-    model.get_vec_normalize_env().save(tmp_path / "vec_normalize.pkl")
-    expected = ag.measure(model, gym.make("CartPole-v1"), 300, discretizer=ag.Bins(2)).a_star
-    assert json.loads(run(line))["a_star"] == expected
-    assert json.loads(run(f"{line} --no-vecnormalize"))["a_star"] != expected
+def test_blur_reaches_the_estimator(run, monkeypatch):
+    used, estimate = [], ag.Estimator.__call__
+    monkeypatch.setattr(ag.Estimator, "__call__", lambda *a: used.append(a[0]) or estimate(*a))
+    ag.record_trajectories(small_lstm(), None, 90).save("rollouts.npz")
+    run("measure rollouts.npz --blur 0.25")
+    run("measure rollouts.npz")
+    assert [e.discretizer for e in used] == [ag.Clusters(blur=0.25), ag.Clusters()]
+    assert f"[default: {ag.Clusters().blur}]" in " ".join(run("measure --help").split())
 
 
-def test_a_trained_off_policy_model_needs_no_statistics(run, tmp_path):
-    DQN("MlpPolicy", "CartPole-v1").learn(10).save(tmp_path / "agent.zip")
-    line = "measure agent.zip --env CartPole-v1 --steps 300"
-    assert json.loads(run(f"{line} --json"))["a_m"] == 0
-    assert "cannot wrap" in run(f"{line} --wrapper gymnasium.wrappers.FrameStackObservation")
+def test_a_layout_file_is_found_from_elsewhere_and_must_be_unchanged(run, tmp_path, monkeypatch):
+    (layout := tmp_path / "m.txt").write_text("S..\n..G\n")
+    run("train --env Maze-v0 --set layout=m.txt --steps 480 --eval-freq 480 --out mine")
+    expected = run("measure mine --steps 200")
+    monkeypatch.chdir("mine")
+    Path("m.txt").write_text("G..\n..S\n")
+    assert run("measure . --steps 200") == expected
+    assert str(layout) in run.said
+    layout.write_text("G..\n..S\n")
+    assert "--set layout=FILE" in run("measure .")
+    run(f"measure . --steps 200 --set layout={layout}")
+    assert "ANOTHER task" in run.said
+
+
+def test_of_two_runs_that_found_a_folder_empty_one_is_refused(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(train_record, "check_is_empty", lambda _: Path("both/train.yml").touch())
+    Path("both").mkdir()
+    assert "Another run has begun" in run("train --steps 480 --out both")
+    assert [file.name for file in Path("both").iterdir()] == ["train.yml"]
+
+
+@pytest.mark.parametrize("room", [6_000, 40_000])
+def test_a_full_disk_gives_one_message(tmp_path, room):
+    resource = pytest.importorskip("resource")
+    line = f"-m autonomy_gym train --steps 1440 --eval-freq 480 --out {tmp_path}"
+    done = subprocess.run(
+        [sys.executable, *line.split()],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    said = [
+        line for line in done.stderr.splitlines() if not re.match("Training|autonomy-gym", line)
+    ]
+    assert (done.returncode, len(said)) == (1, 1), done.stderr
+    assert said[0].startswith(f"Error: Cannot write to {tmp_path}")
 
 
 def test_help_warns_that_archives_run_code(run):

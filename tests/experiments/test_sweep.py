@@ -215,7 +215,8 @@ RUN = "runs/point0_seed0.json"
         (RUN, lambda text: b"[1]", "not written by"),
         (RUN, lambda text: text.replace(b'"seed": 0', b'"seed": 1'), "other settings"),
         (RUN, lambda text: text.replace(b'"value": [', b'"value": [1, '), "damaged"),
-        (RUN, lambda text: text.replace(b'version": 1', b'version": 2'), "Upgrade"),
+        (RUN, lambda text: text.replace(b'version": 2', b'version": 3'), "Upgrade"),
+        (RUN, lambda text: text.replace(b"conditions", b"terms"), "damaged"),
         ("sweep.json", lambda text: text[:-9], "truncated"),
         ("sweep.json", lambda text: text.replace(b"grid", b"grit"), "damaged"),
     ],
@@ -265,10 +266,14 @@ def test_labels_stay_text_in_csv(tmp_path):
 
 
 SCRIPT = """
-import pathlib, time, pandas, typer
+import os, pathlib, subprocess, sys, time, pandas, typer
 from autonomy_gym.cli.sweep import run_and_report
 
 def job(seed):
+    # As on Windows, where a dead parent keeps its place.
+    os.getppid = lambda parent=os.getppid(): parent
+    if seed >= 2 and not pathlib.Path("go").exists():
+        subprocess.Popen([sys.executable, "-c", "import time; time.sleep(200)"])
     with open("started", "a") as file:
         print(seed, file=file)
     while seed >= 2 and not pathlib.Path("go").exists():

@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,8 +14,10 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from autonomy_gym._utils.files import atomic_write
+from autonomy_gym.experiments.sweep.conditions import UNNAMED_METHOD, Conditions
 
-VERSION_KEY, FORMAT_VERSION = "autonomy_gym_sweep_version", 1
+# The runs of version 1 lack their conditions.
+VERSION_KEY, FORMAT_VERSION = "autonomy_gym_sweep_version", 2
 MANIFEST = "sweep.json"
 RUN_FILE = re.compile(r"point(0|[1-9]\d*)_seed(0|[1-9]\d*)\.json")
 
@@ -79,7 +81,10 @@ class SweepFolder:
                 leftover.unlink()
             yield
 
-    def save(self, run: Run, columns: dict[str, list[Any]], **details: Any) -> None:
+    def save(
+        self, run: Run, conditions: Conditions, columns: dict[str, list[Any]], **details: Any
+    ) -> None:
+        details["conditions"] = asdict(conditions)
         _write(self._file(run), {**self._identity(run), **details, "columns": columns})
         self._error_file(run).unlink(missing_ok=True)
 
@@ -88,26 +93,34 @@ class SweepFolder:
             file.write(text.encode(errors="backslashreplace"))
         return self._error_file(run)
 
-    def finished(self) -> Iterator[tuple[Run, pd.DataFrame]]:
-        """Each finished run with its own table, once its file has been checked."""
+    def finished(self) -> Iterator[tuple[Run, pd.DataFrame, Conditions]]:
+        """Each finished run, once checked, with its table and the conditions of all so far."""
+        shared = None
         names = (RUN_FILE.fullmatch(file.name) for file in self.path.glob("runs/*"))
         for point, seed in sorted((int(name[1]), int(name[2])) for name in names if name):
             run, remedy = Run(seed, point), "Move it away; the sweep will then redo that run."
             stored = _read(self._file(run), remedy)
             expected = as_stored(self._identity(run))
-            found = {key: stored.get(key) for key in expected}
-            if point >= self.n_points or _canonical(found) != _canonical(expected):
+            if point >= self.n_points or _first_difference(_flat(expected), _flat(stored)):
                 raise ValueError(f"{self._file(run)} holds a run with other settings. {remedy}")
             try:
                 table = pd.DataFrame(dict(stored["columns"]))
+                is_old = stored[VERSION_KEY] == 1
+                own = Conditions(UNNAMED_METHOD) if is_old else Conditions(**stored["conditions"])
             except (KeyError, TypeError, ValueError) as error:
                 raise ValueError(f"{self._file(run)} is damaged. {remedy}") from error
-            yield run, table
+            try:
+                shared = shared.merged(own) if shared else own
+            except ValueError as error:
+                raise ValueError(
+                    f"{self._file(run)} differs from the runs before it: {error}. {remedy}"
+                ) from None
+            yield run, table, shared
 
     def table(self) -> pd.DataFrame:
         """All finished runs: a column for each varied setting, `seed`, and the job's own."""
         tables = []
-        for run, table in self.finished():
+        for run, table, _ in self.finished():
             keys = {**self.settings(run), "seed": run.seed}
             labels = {name: [_hashable(value)] * len(table) for name, value in keys.items()}
             tables.append(pd.concat([pd.DataFrame(labels), table], axis=1))
@@ -124,13 +137,12 @@ class SweepFolder:
                 )
             return False
         there, here = self.open(self.path)._description(), as_stored(self._description())
-        for name in {**here, **there}:
-            if _canonical(here.get(name)) != _canonical(there.get(name)):
-                raise ValueError(
-                    f"{self.path} holds a sweep with other settings: {name} is "
-                    f"{there.get(name)!r} there and {here.get(name)!r} here. "
-                    "Repeat its settings to resume it, or choose another folder."
-                )
+        if (name := _first_difference(here, there)) is not None:
+            raise ValueError(
+                f"{self.path} holds a sweep with other settings: {name} is "
+                f"{there.get(name)!r} there and {here.get(name)!r} here. "
+                "Repeat its settings to resume it, or choose another folder."
+            )
         return True
 
     def _description(self) -> dict[str, Any]:
@@ -149,7 +161,29 @@ class SweepFolder:
 
 
 def load_sweep(folder: str | Path) -> pd.DataFrame:
-    """A sweep's finished runs as one table, with a row for each measurement."""
+    """Read the finished runs of a sweep, which may still be running.
+
+    Args:
+        folder: The folder that `run_sweep` or `autonomy-gym sweep` wrote.
+
+    Returns:
+        The rows of all runs' tables, after a column for each varied setting and one for `seed`.
+
+    Raises:
+        FileNotFoundError: If it is not a sweep's folder.
+        ValueError: If no run has finished, or a run's file is damaged or from another sweep.
+
+    Example:
+        >>> import pandas as pd
+        >>> from autonomy_gym.experiments.sweep import load_sweep, run_sweep
+        >>> def job(seed, size):
+        ...     return pd.DataFrame({"area": [size * size]})
+        >>> _ = run_sweep(job, {"size": [2, 3]}, 1, "areas", workers=1, progress=False)
+        >>> load_sweep("areas")
+           size  seed  area
+        0     2     0     4
+        1     3     0     9
+    """
     return SweepFolder.open(folder).table()
 
 
@@ -194,6 +228,18 @@ def _canonical(stored: Any) -> Any:
     return json.loads(json.dumps(stored), parse_constant=str)
 
 
+def _first_difference(here: Mapping[str, Any], there: Mapping[str, Any]) -> str | None:
+    """A setting that is None equals one that is absent, as a later version may have added it."""
+    names = {**here, **there}
+    return next((n for n in names if _canonical(here.get(n)) != _canonical(there.get(n))), None)
+
+
+def _flat(identity: Mapping[str, Any]) -> dict[Any, Any]:
+    job = identity.get("job")
+    shared = {f"job {k}": v for k, v in job.items()} if isinstance(job, dict) else {}
+    return {"settings": identity.get("settings"), "seed": identity.get("seed"), **shared}
+
+
 def _write(path: Path, content: Mapping[str, Any]) -> None:
     with atomic_write(path) as file:
         file.write(_encode({VERSION_KEY: FORMAT_VERSION, **content}).encode())
@@ -206,9 +252,9 @@ def _read(path: Path, remedy: str) -> dict[str, Any]:
         raise ValueError(f"{path} is truncated or is not JSON. {remedy}") from error
     if not isinstance(content, dict) or VERSION_KEY not in content:
         raise ValueError(f"{path} was not written by an autonomy-gym sweep. {remedy}")
-    if content[VERSION_KEY] != FORMAT_VERSION:
+    if content[VERSION_KEY] not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
             f"{path} has format version {content[VERSION_KEY]}, and this autonomy-gym reads "
-            f"version {FORMAT_VERSION}. Upgrade autonomy-gym."
+            f"up to {FORMAT_VERSION}. Upgrade autonomy-gym."
         )
     return content

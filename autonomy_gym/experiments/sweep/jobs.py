@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
-from types import CodeType
+from types import FunctionType
 from typing import Any
 
-import joblib
 import pandas as pd
 
 from autonomy_gym.experiments.sweep.folder import as_stored
+from autonomy_gym.experiments.sweep.reach import Reach, carried_values, code_digest
 
 Job = Callable[..., pd.DataFrame]
 
@@ -25,7 +25,7 @@ def describe(job: Any, callers: tuple[Any, ...] = ()) -> dict[str, Any]:
     elif inspect.ismethod(job):
         name, values = describe(job.__func__, callers), {"self": job.__self__}
     elif inspect.isfunction(job):
-        code = f" {_digest(job.__code__)}" if job.__name__ == "<lambda>" else ""
+        code = f" {code_digest(job.__code__)}" if job.__name__ == "<lambda>" else ""
         name, values = {"job": job.__name__ + code}, _carried_by(job)
     elif is_dataclass(job):
         name = {"job": type(job).__name__}
@@ -39,15 +39,10 @@ def describe(job: Any, callers: tuple[Any, ...] = ()) -> dict[str, Any]:
     }
 
 
-def _carried_by(function: Any) -> dict[str, Any]:
-    """Its default arguments, what it closes over, and the plain global values that it reads."""
-    found = inspect.getclosurevars(function)
-    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    return (
-        {name: value for name, value in found.globals.items() if isinstance(value, PLAIN)}
-        | {p.name: p.default for p in parameters if p.default is not p.empty}
-        | dict(found.nonlocals)
-    )
+def _carried_by(function: FunctionType) -> dict[str, Any]:
+    """With the plain globals that it reads itself. `Reach` finds those that lie further off."""
+    read = inspect.getclosurevars(function).globals
+    return {k: v for k, v in read.items() if isinstance(v, PLAIN)} | carried_values(function)
 
 
 def _as_setting(value: Any, callers: tuple[Any, ...]) -> Any:
@@ -59,9 +54,4 @@ def _as_setting(value: Any, callers: tuple[Any, ...]) -> Any:
     if isinstance(value, PLAIN):
         with suppress(ValueError, TypeError):
             return as_stored(value)
-    return joblib.hash(value)
-
-
-def _digest(code: CodeType) -> str:
-    constants = [_digest(c) if isinstance(c, CodeType) else c for c in code.co_consts]
-    return str(joblib.hash((code.co_code, code.co_names, constants)))
+    return Reach().digest(value)

@@ -11,9 +11,11 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
+import psutil
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 Result = TypeVar("Result")
@@ -62,7 +64,7 @@ class Processes:
                 1,
                 timeout=IDLE_SECONDS,
                 env=ONE_THREAD,
-                initializer=_follow_parent,
+                initializer=_prepare_child,
                 initargs=(os.getpid(),),
             )
         )
@@ -76,13 +78,22 @@ def _processes_of_this_worker() -> Processes:
     return Processes()
 
 
-def _follow_parent(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and exit if it is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
+def _prepare_child(parent: int) -> None:
+    # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    # loky has made itself the default, which a job's own children would not know.
+    multiprocessing.set_start_method(None, force=True)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """Once the parent is gone, end this process and all that its job has started."""
+    # Not by `os.getppid`, which on Windows goes on naming a dead parent.
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    for descendant in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            descendant.kill()
+    os._exit(1)

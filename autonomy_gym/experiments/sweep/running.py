@@ -4,10 +4,11 @@ import pickle
 import platform
 import time
 import traceback
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -19,9 +20,11 @@ import pandas as pd
 
 from autonomy_gym._utils.checks import check_integer
 from autonomy_gym._utils.progress import progress_bar
+from autonomy_gym.experiments.sweep.conditions import Conditions, watching_files
 from autonomy_gym.experiments.sweep.folder import Run, SweepFolder, as_stored
 from autonomy_gym.experiments.sweep.jobs import Job, describe
 from autonomy_gym.experiments.sweep.processes import Processes
+from autonomy_gym.experiments.sweep.reach import Reach
 
 MAX_RUNS = 100_000
 CONNECT_SECONDS, WORKER_SECONDS = 10, 60
@@ -33,6 +36,15 @@ LIBRARIES = (
 
 @dataclass(frozen=True)
 class Failure:
+    """A run that raised an error or lost its process.
+
+    Attributes:
+        settings: Its values from the grid.
+        seed: Its seed.
+        error: The cause, in one line.
+        traceback_file: The file that holds the traceback.
+    """
+
     settings: dict[str, Any]
     seed: int
     error: str
@@ -45,15 +57,22 @@ class Failure:
 
 @dataclass(frozen=True)
 class SweepReport:
+    """What one call of `run_sweep` did.
+
+    Attributes:
+        n_finished: The runs that finished now.
+        n_skipped: The runs that had finished before.
+        failures: The runs that failed, which the next call tries again.
+    """
+
     n_finished: int
     n_skipped: int
-    """Runs that had finished before."""
     failures: tuple[Failure, ...]
 
 
 def run_sweep(
     job: Job,
-    grid: Mapping[str, Iterable[Any]],
+    grid: Mapping[str, Iterable[object]],
     seeds: int,
     folder: str | Path,
     *,
@@ -67,14 +86,30 @@ def run_sweep(
     again does the runs that are missing or have failed; only `seeds` may differ then.
 
     Args:
-        job: A function, a `partial` or a callable dataclass that returns a table. Its name and
-            the values that it carries are the settings that the folder is tied to.
+        job: A function, a `partial` or a callable dataclass that returns a table. The folder is
+            tied to its name, to the values and globals that it reads, and to the files they name.
         grid: The values of each setting.
         seeds: The number of seeds, which count from 0.
         folder: Where results go. Only this process writes there.
         workers: The number of local processes; by default one for each core.
         scheduler: The address of a Dask scheduler, whose workers then do the runs.
         progress: Whether to show progress on standard error.
+
+    Returns:
+        The numbers of runs done and skipped, and the failures. `load_sweep` reads the results.
+
+    Raises:
+        ValueError: If the grid is malformed, or the folder's runs had other settings, globals,
+            files or another estimator.
+        OSError: If the folder holds other files, is in use or cannot be written.
+
+    Example:
+        >>> import pandas as pd
+        >>> from autonomy_gym.experiments.sweep import run_sweep
+        >>> def job(seed, size):
+        ...     return pd.DataFrame({"area": [size * size]})
+        >>> run_sweep(job, {"size": [2, 3]}, 2, "squares", workers=1, progress=False)
+        SweepReport(n_finished=4, n_skipped=0, failures=())
     """
     store = SweepFolder(Path(folder), describe(job), _checked_grid(grid))
     seeds = check_integer("seeds", seeds)
@@ -82,22 +117,65 @@ def run_sweep(
     runs = [Run(seed, point) for seed in range(seeds) for point in range(store.n_points)]
     # Only the run's own process unpacks the job, so a failure to import it is that run's failure.
     packed, failures = cloudpickle.dumps(job), []
+    now, texts = _conditions_of(job)
     with _parallel(workers, scheduler) as parallel, store.claimed():
-        pending = sorted(set(runs) - {run for run, _ in store.finished()})
+        pending, shared = _resume(store, runs, now)
         with (
             closing(Processes()) as processes,
             progress_bar(f"{len(pending):,} runs", len(pending), show=progress) as advance,
         ):
             attempt = joblib.delayed(_attempt)
-            tasks = (attempt(processes, packed, run, store.settings(run)) for run in pending)
+            tasks = (attempt(processes, packed, texts, run, store.settings(run)) for run in pending)
             for run, outcome in parallel(tasks):
                 if "columns" in outcome:
-                    store.save(run, **outcome)
+                    own = replace(now, files=outcome.pop("files"))
+                    with _refusing_to_pool(store):
+                        shared = shared.merged(own)
+                    store.save(run, own, **outcome)
                 else:
                     file = store.save_error(run, outcome["traceback"])
                     failures.append(Failure(store.settings(run), run.seed, outcome["error"], file))
                 advance(1)
     return SweepReport(len(pending) - len(failures), len(runs) - len(pending), tuple(failures))
+
+
+def _conditions_of(job: Job) -> tuple[Conditions, set[str]]:
+    """With the texts that the job can read, any of which may name a file where it runs."""
+    from autonomy_gym.estimation import Estimator
+
+    (reach := Reach()).digest(job)
+    code = joblib.hash(reach.code)
+    return Conditions(Estimator().method, reach.globals, code=code), reach.texts
+
+
+def _resume(store: SweepFolder, runs: list[Run], now: Conditions) -> tuple[list[Run], Conditions]:
+    """The runs still to do, and the conditions that they must share with the finished ones."""
+    pending, earlier = set(runs), None
+    for run, _, earlier in store.finished():  # noqa: B007
+        pending.discard(run)
+    if earlier is None:
+        return runs, now
+    if not pending and earlier.method != now.method:
+        warnings.warn(
+            f"All runs in {store.path} are finished, but their estimator was {earlier.method}. "
+            f"For values of {now.method}, use a new folder.",
+            stacklevel=3,
+        )
+    else:
+        with _refusing_to_pool(store):
+            earlier.check_resumable(now)
+    return sorted(pending), earlier
+
+
+@contextmanager
+def _refusing_to_pool(store: SweepFolder) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as difference:
+        raise ValueError(
+            f"{store.path} holds runs with other settings: {difference}. They are kept, and can "
+            "be read and plotted. Go back to their settings to add runs, or choose another folder."
+        ) from None
 
 
 def library_versions() -> dict[str, str]:
@@ -146,19 +224,21 @@ def _connect(scheduler: str) -> Iterator[Any]:
 
 
 def _attempt(
-    processes: Processes, job: bytes, run: Run, settings: dict[str, Any]
+    processes: Processes, job: bytes, texts: set[str], run: Run, settings: dict[str, Any]
 ) -> tuple[Run, dict[str, Any]]:
     try:
-        return run, processes.call(_execute, job, run.seed, settings)
+        return run, processes.call(_execute, job, texts, run.seed, settings)
     except ChildProcessError as error:
         cause = "its process died, as when memory runs out or an extension crashes."
         return run, {"error": cause, "traceback": "".join(traceback.format_exception(error))}
 
 
-def _execute(job: bytes, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+def _execute(job: bytes, texts: set[str], seed: int, settings: dict[str, Any]) -> dict[str, Any]:
     start = time.process_time()
     try:
-        table = pd.DataFrame(pickle.loads(job)(seed, **settings))
+        (reach := Reach()).digest(settings)
+        with watching_files(sorted(texts | reach.texts)) as files:
+            table = pd.DataFrame(pickle.loads(job)(seed, **settings))
         if any(table.index.names) or table.index.dtype.kind != "i":
             table = table.reset_index()
         if not table.columns.is_unique:
@@ -171,6 +251,7 @@ def _execute(job: bytes, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
     return {
         "versions": library_versions(),
         "cpu_seconds": time.process_time() - start,
+        "files": files,
         "columns": columns,
     }
 
