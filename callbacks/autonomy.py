@@ -140,6 +140,7 @@ class AutonomyCallback(PeriodicCallback):
             self._observe(evaluation)
             # Only playing shows for sure that the copies serve.
             episodes = self._observer.record(self.budget)
+            evaluation.envs.check_played_copy()
             self._first_result = self._analyze(evaluation, episodes, self.num_timesteps)
         return self._observer.description
 

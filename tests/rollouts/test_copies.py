@@ -385,6 +385,10 @@ def test_what_cannot_be_copied_is_named(build, cause):
             cleanup()
 
 
+def test_an_opponents_network_is_copied():
+    assert len(play(small_ppo(Holding(torch.nn.LSTM(2, 2))), None, Budget(20))) == 4
+
+
 def test_an_engine_that_each_reset_builds_anew_is_left_out():
     assert len(play(small_ppo(Engine(is_rebuilt=True)), None, Budget(20))) == 4
 
@@ -410,6 +414,7 @@ def mapped(folder):
         lambda _: [np.full(25_000, 3.0) for _ in range(250)],
         lambda _: np.lib.stride_tricks.sliding_window_view(np.full(6_000_000, 3.0), 10),
         mapped,
+        lambda _: np.full((2500, 2500), 3.0, dtype=object),
     ],
 )
 def test_fifty_megabytes_of_data_are_shared(build, tmp_path):
@@ -459,6 +464,17 @@ def test_a_copy_that_falls_short_gives_way_to_the_environment_itself():
     callback = AutonomyCallback(eval_freq=32)
     small_ppo(DummyVecEnv([Drawing])).learn(32, callback)
     assert callback.results[-1].measures.source == "training"
+
+
+def test_what_playing_makes_impossible_to_copy_is_listened_to_from_the_start():
+    class ConnectingLate(Paying):
+        def pay(self):
+            self.connection = threading.Lock()
+            return 1
+
+    callback = AutonomyCallback(eval_freq=32)
+    small_ppo(ConnectingLate()).learn(64, callback)
+    assert returns_of(callback) == [5, 5]
 
 
 @pytest.mark.parametrize("is_wrapped", [True, False])

@@ -16,6 +16,7 @@ from autonomy_gym.estimation.states import to_numpy
 
 Path = tuple[Hashable, ...]
 
+_SCALARS, _CONTAINERS = (int, float, str, type(None)), (dict, list, tuple)
 _REMEDY = (
     "Pass agent_state= a module's name, or a function of the state that gives such an array. "
     "Behavior and interventions need the whole state to be such; see behavior=False."
@@ -62,8 +63,9 @@ class StateLayout:
 
     def flatten(self, state: Any, n_lanes: int) -> Array:
         parts = self._lanes_first(state)
-        form = self._form_of(state, parts)
-        flat = [part.reshape(n_lanes, -1) for part in parts.values()]
+        key = tuple((path, getattr(part, "shape", (0, part))[1:]) for path, part in parts.items())
+        form = self._forms.get(key) or self._add_form(key, state, parts)
+        flat = [parts[path].reshape(n_lanes, -1) for path in form.columns]
         if not self.varies:
             return np.concatenate(flat, axis=1)
         dtype = np.result_type(np.int16, *flat)
@@ -90,7 +92,7 @@ class StateLayout:
 
     def last_layer_hidden(self, state: Any, n_lanes: int) -> Array:
         """The first array of the state, which is h, and of that the last layer."""
-        hidden = next(iter(self._lanes_first(state).values()))
+        hidden = next(filter(_is_array, self._lanes_first(state).values()))
         return hidden.reshape(n_lanes, -1)[:, -hidden.shape[-1] :]
 
     def _axis(self, path: Path) -> int:
@@ -99,19 +101,19 @@ class StateLayout:
             raise ValueError(self._problem)
         return axis
 
-    def _lanes_first(self, state: Any) -> dict[Path, Array]:
-        return {
-            path: np.moveaxis(part, axis, 0) if (axis := self._axis(path)) else part
-            for path, part in _arrays(state).items()
-        }
+    def _lanes_first(self, state: Any) -> dict[Path, Any]:
+        parts = dict(_leaves(state))
+        for path, leaf in parts.items():
+            if _is_array(leaf):
+                part, axis = np.asarray(to_numpy(leaf)), self._axis(path)
+                parts[path] = part.transpose(axis, *range(axis), *range(axis + 1, part.ndim))
+        return parts
 
-    def _form_of(self, state: Any, parts: dict[Path, Array]) -> _Form:
-        shapes = {path: part.shape[1:] for path, part in parts.items()}
-        key = tuple((path, shapes.get(path, leaf)) for path, leaf in _leaves(state))
-        if key not in self._forms:
-            columns = {path: self._columns_for(path, shape) for path, shape in shapes.items()}
-            template = _map_arrays(lambda _, leaf: _empty_like(leaf), state)
-            self._forms[key] = _Form(len(self._forms), template, columns)
+    def _add_form(self, key: Hashable, state: Any, parts: dict[Path, Any]) -> _Form:
+        arrays = {path: part for path, part in parts.items() if _is_array(part)}
+        columns = {path: self._columns_for(path, part.shape[1:]) for path, part in arrays.items()}
+        template = _map_arrays(lambda _, leaf: _empty_like(leaf), state)
+        self._forms[key] = _Form(len(self._forms), template, columns)
         return self._forms[key]
 
     def _columns_for(self, path: Path, shape: tuple[int, ...]) -> Ints:
@@ -144,11 +146,11 @@ def _widened(rows: Array, width: int) -> Array:
 
 def _is_array(leaf: Any) -> bool:
     """Anything else is the same in all lanes, as a position that is kept in an `int`."""
-    return not isinstance(leaf, int | float | str | None)
+    return not isinstance(leaf, _SCALARS)
 
 
 def _leaves(state: Any, path: Path = ()) -> list[tuple[Path, Any]]:
-    if not isinstance(state, dict | list | tuple):
+    if not isinstance(state, _CONTAINERS):
         return [(path, state)]
     items = state.items() if isinstance(state, dict) else enumerate(state)
     return [leaf for key, part in items for leaf in _leaves(part, (*path, key))]

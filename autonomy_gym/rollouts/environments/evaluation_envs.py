@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from autonomy_gym._utils.private import episode_limit
 from autonomy_gym.rollouts.environments.batches import Batch, LocalBatch, VectorBatch, new_game
+from autonomy_gym.rollouts.environments.copies import Snapshot, check_engines
 from autonomy_gym.rollouts.environments.layers import Env, EnvLike, Perturbation, is_wrapped, layers
 from autonomy_gym.rollouts.environments.pickling import CopyError
 from autonomy_gym.rollouts.environments.sources import (
@@ -89,6 +90,14 @@ class EvaluationEnvs:
                     self._play_in_place(source, error)
                 self._scopes.close()
                 self._enter_scopes()
+
+    def check_played_copy(self) -> None:
+        """Raise now if the training environment will be impossible to copy once it has played."""
+        if self._is_training:
+            try:
+                check_engines(Snapshot.of(self._take(0, 1)))
+            except CopyError as error:
+                raise UncopyableError(str(error)) from error
 
     def _enter_scopes(self) -> None:
         with preserved_generators([np.random]):

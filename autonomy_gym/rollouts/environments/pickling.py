@@ -144,7 +144,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self._file.count(item.get_pitch() * item.get_height())
                 return copy.copy, (Reference(item),)
             return _Absent, (kind.__name__,)
-        if isinstance(item, torch.Tensor):
+        # A parameter pickles its data as a plain tensor, which comes here in turn.
+        if isinstance(item, torch.Tensor) and not isinstance(item, torch.nn.Parameter):
             self._check_tensor(item)
         elif isinstance(item, io.IOBase) and not isinstance(item, io.StringIO | io.BytesIO):
             raise CopyError("it holds an open file")
@@ -161,10 +162,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         memory = None if root.base is None else last
         if not isinstance(memory, bytes | bytearray | mmap.mmap | None) and root.flags.writeable:
             raise CopyError("it holds a view of memory that a simulator or a tensor owns")
+        if root.nbytes > self._shared_bytes and self._references is not None and _is_flat(array):
+            return _read_only, (Reference(array),)
         if array.dtype.hasobject or not array.size:
             return NotImplemented
-        if root.nbytes > self._shared_bytes and self._references is not None:
-            return _read_only, (Reference(array),)
         if root.nbytes > MAX_BYTES:
             self._file.count(root.nbytes)
         if root is array or type(array) is not np.ndarray or not root.flags.forc:
@@ -263,7 +264,10 @@ def _attributes(item: Any) -> tuple[dict[str, Any] | None, dict[str, Any]]:
 
 def _set_attributes(item: Any, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
     attributes, slots = state
-    if attributes:
+    if getattr(type(item), "__slots__", None):
+        # In a worker, a script's class has lost its slots.
+        slots = (attributes or {}) | slots
+    elif attributes:
         object.__getattribute__(item, "__dict__").update(attributes)
     for name, value in slots.items():
         object.__setattr__(item, name, value)
@@ -286,6 +290,11 @@ def _find_in_script(name: str) -> Any:
 
 def _itself(item: Any) -> Any:
     return item
+
+
+def _is_flat(array: Array) -> bool:
+    """Whether it holds nothing that could be changed in place, as a table's text column."""
+    return not array.dtype.hasobject or set(map(type, array.flat)) <= _ATOMS - {dict, list, tuple}
 
 
 def _read_only(array: Array) -> Array:
