@@ -1,8 +1,8 @@
 """One run of the repeating-pattern study of Ingel et al. (2022), sections 3.2 and 4.2.
 
 The task's observations don't depend on the agent's actions. So a pool of episodes is recorded once
-from each test environment, and every checkpoint replays a fresh draw from the pool to the agent, as
-one batch. That is several times faster than stepping environments 633 times a run.
+from each test environment, and the rollouts of every checkpoint play back a fresh draw from the
+pools, as one batch. That is several times faster than stepping environments 633 times a run.
 """
 
 from collections.abc import Iterator
@@ -18,10 +18,21 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from autonomy_gym._utils.checks import check_integer
-from autonomy_gym._utils.types import Bools, Floats, Ints
-from autonomy_gym.agents.recurrent_dqn import MlpLstmPolicy, RecurrentDQN
+from autonomy_gym._utils.types import Bools, Ints
+from autonomy_gym.agents.recurrent_dqn import RecurrentDQN
+from autonomy_gym.analysis.autonomy import Observer
 from autonomy_gym.envs.making import make_env
+from autonomy_gym.envs.repeating_pattern import HIDDEN
 from autonomy_gym.estimation import Bins, Estimator, Trajectories
+from autonomy_gym.exact import pattern_follower
+from autonomy_gym.rollouts.adapters import adapt
+from autonomy_gym.rollouts.agent_state import memory_reader
+from autonomy_gym.rollouts.budget import Budget
+from autonomy_gym.rollouts.environments.batches import Batch
+from autonomy_gym.rollouts.environments.evaluation_envs import Lanes
+from autonomy_gym.rollouts.evaluation import Evaluation
+from autonomy_gym.rollouts.playing import Rollout
+from autonomy_gym.rollouts.recording import Recording
 from autonomy_gym.wrappers import ObservationSwap, PatternChange
 
 PATTERN, CHANGED_PATTERN = (2, 1, 1), (2, 2, 2)
@@ -40,14 +51,16 @@ class Episodes(NamedTuple):
     states: Ints
 
     @classmethod
-    def record(cls, env: gym.Env[Any, Any], n_episodes: int, seed: int) -> Self:
-        steps = []
-        for episode in range(n_episodes):
-            observation, info = env.reset(seed=None if episode else seed)
-            for _ in range(EPISODE_STEPS):
-                steps.append((observation, info["state"]))
-                observation, *_, info = env.step(0)
-        return cls(*np.reshape(steps, (n_episodes, EPISODE_STEPS, 2)).transpose(2, 0, 1))
+    def record(cls, env: gym.Env[Any, Any], seed: int) -> Self:
+        """Any agent would be shown the same."""
+        with (
+            Evaluation(pattern_follower(PATTERN), env, seed=seed) as evaluation,
+            evaluation.frozen(),
+        ):
+            recording = Observer(evaluation, for_probing=True).recording
+            episodes = evaluation.episodes(Budget(n_episodes=POOL_EPISODES), recording)
+        observations = np.array([episode.observations for episode in episodes])
+        return cls(observations, np.array([episode.env_states for episode in episodes]))
 
     @property
     def hidden(self) -> Bools:
@@ -65,27 +78,37 @@ class Checkpoint(NamedTuple):
     trajectories: Trajectories
 
 
-def replay(policy: MlpLstmPolicy, observations: Ints, state: Any) -> tuple[Ints, Floats]:
-    """The greedy actions (episodes, T), and h before and after each (episodes, T + 1, units)."""
-    memory = np.array(state)
-    actions, hidden = [], [memory[0, -1]]
-    for shown in np.ascontiguousarray(observations.T):
-        chosen, memory = policy.read(shown, memory)
-        actions.append(chosen)
-        hidden.append(memory[0, -1])
-    return np.stack(actions, axis=1), np.stack(hidden, axis=1)
+class Playback(Batch):
+    """Environments for a `Rollout` that show `observations[lane, step]`, whatever the actions."""
+
+    time_limit, is_monitored = EPISODE_STEPS, False
+
+    def __init__(self, observations: Ints, like: RecurrentDQN) -> None:
+        super().__init__(len(observations), like)
+        self._observations, self.max_lanes = observations, len(observations)
+
+    def lanes(self, *_: Any) -> Lanes:
+        return Lanes(self, self)
+
+    def reset(self) -> Ints:
+        self._step = 0
+        return self._observations[:, 0]
+
+    def step_wait(self) -> Any:
+        self._step = (self._step + 1) % EPISODE_STEPS
+        self.outcomes = [(0.0, False, self._step == 0, {})] * self.num_envs
+        nothing = np.zeros(self.num_envs)
+        return self._observations[:, self._step], nothing, nothing > 0, [{}] * self.num_envs
 
 
 class Checkpoints(BaseCallback):
     """Tries the frozen agent on the task and on both perturbations, and keeps the results."""
 
-    model: RecurrentDQN
-
     def __init__(self, hide_prob: float, rng: np.random.Generator) -> None:
         super().__init__()
         self._rng = rng
         self._pools = [
-            Episodes.record(env, POOL_EPISODES, seed=int(rng.integers(2**31)))
+            Episodes.record(env, seed=int(rng.integers(2**31)))
             for env in (
                 _make_task(hide_prob),
                 ObservationSwap(_make_task(hide_prob), SWAP_PROB),
@@ -93,6 +116,10 @@ class Checkpoints(BaseCallback):
             )
         ]
         self.taken: list[Checkpoint] = []
+
+    def _init_callback(self) -> None:
+        self._agent = adapt(self.model, self.model.action_space, example=np.array([HIDDEN]))
+        self._recording = Recording({"h": memory_reader(self._agent, "hidden")})
 
     def _on_step(self) -> bool:
         if self.num_timesteps % CHECKPOINT_STEPS == 0:
@@ -103,9 +130,10 @@ class Checkpoints(BaseCallback):
         drawn = self._rng.choice(POOL_EPISODES, N_EPISODES, replace=False)
         plain, noisy, changed = (Episodes(*(part[drawn] for part in pool)) for pool in self._pools)
         shown = np.concatenate([plain.observations, noisy.observations, changed.observations])
-        policy = self.model.policy
-        actions, hidden = replay(policy, shown, policy.initial_state(len(shown), self._rng))
-        on_plain, on_noisy, on_changed = np.split(actions, 3)
+        playback, budget = Playback(shown, self.model), Budget(n_steps=shown.size)
+        episodes = Rollout(self._agent, playback, budget, recording=self._recording).play()
+        hidden = [episode.memories["h"] for episode in episodes[:N_EPISODES]]
+        on_plain, on_noisy, on_changed = np.split(np.array([e.actions for e in episodes]), 3)
         correct, follows = (
             plain.match(on_plain, PATTERN),
             changed.match(on_changed, CHANGED_PATTERN),
@@ -122,7 +150,7 @@ class Checkpoints(BaseCallback):
             timesteps,
             {name: float(hits.mean()) if hits.size else np.nan for name, hits in outcomes.items()},
             Trajectories.from_episodes(
-                hidden[:N_EPISODES], plain.states, agent_state="hidden", env_state="state"
+                hidden, plain.states, agent_state="hidden", env_state="state"
             ),
         )
 

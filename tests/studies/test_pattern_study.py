@@ -10,41 +10,44 @@ from autonomy_gym.analysis.autonomy import record_trajectories
 from autonomy_gym.information.measures import FIELDS
 from autonomy_gym.reporting.sweep_figures import sweep_figures
 from autonomy_gym.reporting.sweep_summary import final_values, mean_and_margin
-from scripts.studies import pattern_run, pattern_study
+from scripts.studies import pattern_study
 from scripts.studies.pattern_claims import correlations, judge_claims
 from scripts.studies.pattern_run import Checkpoints, PatternRun
 from tests.support import PATTERN
 
 
-def test_replaying_equals_playing():
-    env = gym.make(PATTERN)
+def test_playing_back_equals_playing():
+    env = gym.make(PATTERN, hide_prob=1)
     model = RecurrentDQN.from_preset("paper", env, seed=0).learn(600)
     model.policy.initial_memory = "zeros"
-    played = record_trajectories(model, env, n_episodes=5, agent_state="hidden")
-    states = played.env_states.astype(int).reshape(5, 30)
-    shown = np.array([2, 1, 1, 0, 0, 0])[states]
-    _, hidden = pattern_run.replay(model.policy, shown, model.initial_state(5))
-    np.testing.assert_allclose(hidden.reshape(played.memory.shape), played.memory, atol=1e-6)
+    checkpoints = Checkpoints(1.0, np.random.default_rng(0))
+    checkpoints.init_callback(model)
+    played = record_trajectories(model, env, n_episodes=20, agent_state="hidden")
+    played_back = checkpoints.take(0).trajectories
+    np.testing.assert_allclose(played_back.memory, played.memory, atol=1e-6)
+    np.testing.assert_array_equal(played_back.env_states, played.env_states)
 
 
 class Scripted:
     """Copies what it sees, or else plays the pattern by the clock that its memory is."""
 
+    observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(2)
+
     def __init__(self, copies):
-        self.policy, self.copies = self, copies
+        self.copies = copies
 
-    def initial_state(self, n, rng):
-        return np.zeros((2, 1, n, 1))
+    def initial_state(self, n):
+        return np.zeros((n, 1))
 
-    def read(self, shown, memory):
-        by_heart = np.where(memory[0, 0, :, 0] % 3 == 0, 1, 0)
-        return np.where((shown > 0) & self.copies, shown - 1, by_heart), memory + 1
+    def predict(self, shown, state, **_):
+        by_heart = np.where(state[:, 0] % 3 == 0, 1, 0)
+        return np.where((shown > 0) & self.copies, shown - 1, by_heart), state + 1
 
 
 @pytest.mark.parametrize(("copies", "under_noise", "follows"), [(True, 0.9, 1), (False, 1, 1 / 3)])
 def test_the_successes_of_scripted_agents(copies, under_noise, follows):
     checkpoints = Checkpoints(0.5, np.random.default_rng(0))
-    checkpoints.model = Scripted(copies)
+    checkpoints.init_callback(Scripted(copies))
     found = pd.DataFrame(checkpoints.take(0).successes for _ in range(30)).mean()
     expected = {
         "success": 1,
