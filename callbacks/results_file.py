@@ -16,7 +16,8 @@ KEY_COLUMNS = ["format_version", "run", "timesteps"]
 Row = dict[str, str]
 
 _DELIMITERS = ",;\t|"
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-−+]?[\d.,]*\d([eE][-−+]?\d+)?")
+_GROUPED = re.compile(r"[-−+]?[1-9]\d{0,2}[.,]\d{3}")
 # Three zeros after the mark would be a thousand as well as a one.
 _COUNT = re.compile(r"\d+(\.0{1,2})?|\d(\.\d+)?[eE]\+?\d\d?")
 
@@ -147,14 +148,13 @@ def _row(header: list[str], cells: list[str], line: int) -> Row:
     if sum(map(bool, cells)) > sum(map(bool, row.values())):
         raise ValueError(f"line {line} has a value in a column without a name")
     numbers = {name: cell for name, cell in row.items() if _NUMBER.fullmatch(cell)}
-    has_points = any("." in cell for cell in numbers.values())
+    has_both_marks = {".", ","} <= set("".join(numbers.values()))
     for name, cell in numbers.items():
-        if cell.count(",") + cell.count(".") > 1 or ("," in cell and has_points):
+        if cell.count(",") + cell.count(".") > 1 or (has_both_marks and _GROUPED.fullmatch(cell)):
             raise ValueError(
-                f"line {line} has {cell!r} for {name}, so its numbers have thousands separators "
-                "or two kinds of decimal mark"
+                f"line {line} has {cell!r} for {name}, which may hold a thousands separator"
             )
-        row[name] = cell.replace(",", ".")
+        row[name] = cell.replace(",", ".").replace("−", "-")
     for key in KEY_COLUMNS:
         if not _COUNT.fullmatch(row.get(key, "")):
             typed = numbers.get(key, row.get(key, ""))

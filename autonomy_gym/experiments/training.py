@@ -22,12 +22,15 @@ MODEL_FILE, FIGURE_FILE = "model.zip", "measures.png"
 
 
 class _Progress(BaseCallback):
-    def __init__(self, advance: Callable[[float], None]) -> None:
+    def __init__(self, advance: Callable[[float], None], total: int) -> None:
         super().__init__()
-        self._advance = advance
+        self._advance, self._remaining = advance, total
 
     def _on_step(self) -> bool:
-        self._advance(self.training_env.num_envs)
+        # The last rollout may run past the total.
+        done = min(self.training_env.num_envs, self._remaining)
+        self._remaining -= done
+        self._advance(done)
         return True
 
 
@@ -42,7 +45,7 @@ def run_training(
     model.set_logger(Logger(str(folder), [TensorBoardOutputFormat(str(folder))]))
     try:
         with progress_bar("Training", record.timesteps) as advance:
-            model.learn(record.timesteps, [callback, _Progress(advance)])
+            model.learn(record.timesteps, [callback, _Progress(advance, record.timesteps)])
     finally:
         if callback.results:
             model.save(archive := io.BytesIO())

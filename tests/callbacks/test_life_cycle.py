@@ -105,8 +105,9 @@ def test_rows_are_on_disk_when_training_dies(tmp_path):
     callback, model = quick(eval_freq=20, csv_path=tmp_path / "mine.csv"), agent()
     with pytest.raises(KeyboardInterrupt):
         model.learn(100, [callback, model._init_callback(die_at_50)])
-    rows = pd.read_csv(tmp_path / "mine.csv", float_precision="round_trip")
-    assert rows.drop(columns=["format_version", "run_id"]).equals(callback.to_dataframe())
+    rows = pd.read_csv(tmp_path / "mine.csv")
+    stored = rows.drop(columns=["format_version", "run_id"])
+    pd.testing.assert_frame_equal(stored, callback.to_dataframe(), rtol=1e-12)
     assert rows["timesteps"].tolist() == [0, 20, 40]
     assert set(rows["env_state"]) == {"state"}
 

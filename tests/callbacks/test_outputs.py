@@ -107,6 +107,7 @@ def with_commas(row):
         "\ufeff" + rewritten(quoting=csv.QUOTE_ALL),
         rewritten(with_commas, delimiter=";"),
         rewritten(with_commas),
+        CLEAN.replace("-1.5,3000", '"−1,5",3000.0'),
         "sep=;\r\n" + rewritten(delimiter=";"),
         rewritten(delimiter="\t", lineterminator="\r"),
         rewritten(reversed),
@@ -187,7 +188,8 @@ def by_default_loader(folder, tags):
 
 def test_after_going_back_tensorboard_shows_what_the_csv_files_hold(tmp_path):
     def callbacks(eval_freq):
-        return [quick(eval_freq=eval_freq), quick(eval_freq=eval_freq, prefix="second")]
+        heard = quick(eval_freq=eval_freq, prefix="heard", source="training")
+        return [quick(eval_freq=eval_freq), heard]
 
     model = agent(tmp_path, "tensorboard").learn(20, callbacks(20))
     model.save(tmp_path / "checkpoint")
@@ -201,7 +203,12 @@ def test_after_going_back_tensorboard_shows_what_the_csv_files_hold(tmp_path):
     resumed.learn(50, callbacks(70), reset_num_timesteps=False)
     resumed.logger.record("end", 1)
     resumed.logger.dump(70)
-    tags = ["autonomy/A_0", "performance/return", "second/autonomy/A_0"]
+    expected = {
+        "autonomy/A_0": [0, 20, 70],
+        "autonomy/NTIC": [0, 20, 70],
+        "heard/autonomy/A_0": [20, 70],
+    }
     assert pd.read_csv(tmp_path / "autonomy.csv")["timesteps"].tolist() == [0, 20, 70]
-    assert by_default_loader(tmp_path, tags) == {tag: [0, 20, 70] for tag in tags}
-    assert all(set(steps_of(tmp_path, tag)) == {0, 20, 70} for tag in tags)
+    assert pd.read_csv(tmp_path / "heard_autonomy.csv")["timesteps"].tolist() == [20, 70]
+    assert by_default_loader(tmp_path, expected) == expected
+    assert {tag: sorted(set(steps_of(tmp_path, tag))) for tag in expected} == expected

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import json
 import os
 import shutil
@@ -230,14 +231,16 @@ def test_a_damaged_or_foreign_file_is_named_and_kept(folder, name, damage, messa
     assert (folder / name).read_bytes() == damaged
 
 
-def test_a_full_disk_stops_the_sweep_and_loses_nothing(folder, monkeypatch):
+def test_a_full_disk_stops_the_sweep_and_loses_nothing(folder, monkeypatch, recwarn):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = contents(folder)
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
-        sweep(folder, seeds=3)
+        sweep(folder, seeds=9, workers=2)
+    gc.collect()
+    assert not [warning for warning in recwarn if "joblib" in warning.filename]
     assert contents(folder) == before
     assert not list(folder.rglob("*.partial"))
 

@@ -4,6 +4,7 @@ import importlib
 import shutil
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
@@ -27,6 +28,8 @@ SCRIPTS = [
     "class Base: n = VALUE\nclass Env(Base): pass\ndef job(seed): return Env()",
     "N = VALUE\n@dataclasses.dataclass\nclass Job:\n def __call__(self, seed): N\njob = Job()",
     "N = VALUE\ndef run(seed, a): return lambda: N\njob = functools.partial(run, a=1)",
+    "def make(n): return lambda: n\nA, B = make(0), make(VALUE)\ndef job(seed): return A, B",
+    "def make(n): return lambda: n\nA, B = make(VALUE), make(0)\ndef job(seed): return A, B",
     "N = np.full(9999, VALUE)\ndef job(seed): return N",
     "N = torch.full((3,), VALUE)\ndef job(seed): return N",
     "N = {'a', 'b', str(VALUE)}\ndef job(seed): return N",
@@ -104,8 +107,11 @@ if __name__ == "__main__":
 """
 
 
-def test_a_script_with_subprocesses_resumes_only_with_its_globals(tmp_path):
+def test_a_script_with_subprocesses_resumes_only_with_its_globals(tmp_path, monkeypatch):
+    hash_seeds = count(1)
+
     def sweep(*arguments):
+        monkeypatch.setenv("PYTHONHASHSEED", str(next(hash_seeds)))
         command = [sys.executable, "script.py", *arguments]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         return done.stdout + done.stderr

@@ -102,7 +102,10 @@ class SweepFolder:
             stored = _read(self._file(run), remedy)
             expected = as_stored(self._identity(run))
             if point >= self.n_points or _first_difference(_flat(expected), _flat(stored)):
-                raise ValueError(f"{self._file(run)} holds a run with other settings. {remedy}")
+                raise ValueError(
+                    f"{self._file(run)} holds a run with other settings than {MANIFEST}. If that "
+                    f"was edited, restore it. Otherwise the run is foreign. {remedy}"
+                )
             try:
                 table = pd.DataFrame(dict(stored["columns"]))
                 is_old = stored[VERSION_KEY] == 1
@@ -254,7 +257,7 @@ def _read(path: Path, remedy: str) -> dict[str, Any]:
         raise ValueError(f"{path} was not written by an autonomy-gym sweep. {remedy}")
     if content[VERSION_KEY] not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"{path} has format version {content[VERSION_KEY]}, and this autonomy-gym reads "
+            f"{path} has format version {content[VERSION_KEY]!r}, and this autonomy-gym reads "
             f"up to {FORMAT_VERSION}. Upgrade autonomy-gym."
         )
     return content

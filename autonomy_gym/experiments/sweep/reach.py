@@ -4,6 +4,7 @@ import dis
 import importlib.util
 import inspect
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -12,7 +13,6 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import joblib
 from joblib.hashing import NumpyHasher
 
 _LONGEST_SHOWN = 80
@@ -26,6 +26,7 @@ class Reach:
         self.texts: set[str] = set()
         self.code: set[str] = set()
         self._followed: dict[int, Any] = {}
+        self._namesakes: Counter[str] = Counter()
 
     def digest(self, value: Any) -> str:
         """It changes with the value, and is the same in every process."""
@@ -46,8 +47,12 @@ class Reach:
         codes = list(_nested(function.__code__))
         names = {name for code in codes for name in code.co_names}
         self.texts |= {text for code in codes for text in _texts_among(code.co_consts)}
+        # Closures of one factory share a name, so they are numbered.
+        scope = f"{module}.{function.__qualname__}"
+        self._namesakes[scope] += 1
+        scope += f"#{self._namesakes[scope]}" * (self._namesakes[scope] > 1)
         for name, value in carried_values(function).items():
-            self._note(f"{module}.{function.__qualname__}", name, value, names)
+            self._note(scope, name, value, names)
         for step, then in pairwise(step for code in codes for step in dis.get_instructions(code)):
             name = step.argval
             if step.opname == "IMPORT_NAME" and not _is_library(name):
@@ -74,13 +79,14 @@ class Reach:
 
     def _note(self, scope: str, name: str, value: Any, mentioned: set[str]) -> None:
         """Of a module, only the names that the code has `mentioned` count."""
-        if not isinstance(value, ModuleType):
-            key, digest = f"{scope}.{name}".removeprefix("__main__."), self.digest(value)
+        key = f"{scope}.{name}".removeprefix("__main__.")
+        if isinstance(value, ModuleType):
+            for member in () if _is_library(value.__name__) else mentioned & vars(value).keys():
+                self._note(value.__name__, member, vars(value)[member], mentioned - {member})
+        elif key not in self.globals:
+            digest = self.digest(value)
             is_short = isinstance(value, int | float | str) and len(repr(value)) <= _LONGEST_SHOWN
             self.globals[key] = repr(value) if is_short else f"a {type(value).__name__} {digest}"
-        elif not _is_library(value.__name__):
-            for member in mentioned & vars(value).keys():
-                self._note(value.__name__, member, vars(value)[member], mentioned - {member})
 
 
 class _Hasher(NumpyHasher):  # type: ignore[misc]
@@ -103,6 +109,9 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
                 value = value.__qualname__
         elif isinstance(value, ModuleType):
             value = value.__name__
+        elif isinstance(value, frozenset):
+            # joblib puts only sets in a fixed order.
+            value = set(value)
         elif torch and isinstance(value, torch.Tensor):
             value = value.detach().cpu().double().numpy()
         try:
@@ -121,7 +130,7 @@ def carried_values(function: FunctionType) -> dict[str, Any]:
 
 def code_digest(code: CodeType) -> str:
     constants = [code_digest(c) if isinstance(c, CodeType) else c for c in code.co_consts]
-    return str(joblib.hash((code.co_code, code.co_names, constants)))
+    return Reach().digest((code.co_code, code.co_names, constants))
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import platform
 import time
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -126,17 +126,21 @@ def run_sweep(
         ):
             attempt = joblib.delayed(_attempt)
             tasks = (attempt(processes, packed, texts, run, store.settings(run)) for run in pending)
-            for run, outcome in parallel(tasks):
-                if "columns" in outcome:
-                    own = replace(now, files=outcome.pop("files"))
-                    with _refusing_to_pool(store):
-                        shared = shared.merged(own)
-                    store.save(run, own, **outcome)
-                else:
-                    file = store.save_error(run, outcome["traceback"])
-                    failures.append(Failure(store.settings(run), run.seed, outcome["error"], file))
-                advance(1)
+            with _abortable(parallel(tasks)) as outcomes:
+                for run, outcome in outcomes:
+                    if "columns" in outcome:
+                        own = replace(now, files=outcome.pop("files"))
+                        with _refusing_to_pool(store):
+                            shared = shared.merged(own)
+                        store.save(run, own, **outcome)
+                    else:
+                        failures.append(_failure(store, run, **outcome))
+                    advance(1)
     return SweepReport(len(pending) - len(failures), len(runs) - len(pending), tuple(failures))
+
+
+def _failure(store: SweepFolder, run: Run, error: str, traceback: str) -> Failure:
+    return Failure(store.settings(run), run.seed, error, store.save_error(run, traceback))
 
 
 def _conditions_of(job: Job) -> tuple[Conditions, set[str]]:
@@ -176,6 +180,16 @@ def _refusing_to_pool(store: SweepFolder) -> Iterator[None]:
             f"{store.path} holds runs with other settings: {difference}. They are kept, and can "
             "be read and plotted. Go back to their settings to add runs, or choose another folder."
         ) from None
+
+
+@contextmanager
+def _abortable(outcomes: Generator[Any, None, None]) -> Iterator[Iterator[Any]]:
+    """Hand an error to joblib, which would otherwise add a warning about the unread results."""
+    try:
+        yield outcomes
+    except BaseException as error:
+        outcomes.throw(error)
+        raise
 
 
 def library_versions() -> dict[str, str]:
