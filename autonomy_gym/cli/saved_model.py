@@ -60,6 +60,8 @@ def open_model(path: Path, options: TaskOptions) -> SavedModel:
     env = task.build(model.observation_space, normalizer)
 
     scaling = f"normalized by {statistics}" if statistics else "without VecNormalize"
+    if statistics and statistics.parent == zoo.run_folder(path) != path.with_suffix(""):
+        scaling += ", the run's latest statistics and not this archive's own"
     return SavedModel(model, env, record, f"Playing {task}, {scaling}. {_compared(task, trained)}")
 
 

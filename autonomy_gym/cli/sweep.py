@@ -62,11 +62,14 @@ def sweep(
     _check_environment(env, fixed, grid)
 
     from autonomy_gym.envs.making import full_id
+    from autonomy_gym.estimation import Clusters
     from autonomy_gym.experiments.presets import preset_for
     from autonomy_gym.experiments.sweep.folder import load_sweep, write_csv
     from autonomy_gym.experiments.training_run import TrainingRun
 
     timesteps = preset_for(env).timesteps if steps is None else steps
+    # Naming the default is no other setting.
+    blur = None if blur == Clusters().blur else blur
     job = TrainingRun(full_id(env), timesteps, fixed, agent, eval_freq, env_state, blur)
     n_failed = run_and_report(job, grid, seeds, out, workers, scheduler)
     write_csv(load_sweep(out), out / TABLE_FILE)

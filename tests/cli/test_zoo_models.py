@@ -120,7 +120,10 @@ def test_options_that_repeat_the_record_change_nothing_and_others_are_named(logs
     assert "ANOTHER" in run.said
 
 
-def test_a_run_whose_statistics_are_lost_is_refused(pendulum, run):
+def test_borrowed_statistics_are_named_and_lost_ones_refused(pendulum, run):
+    for archive, is_borrowed in (("Pendulum-v1", False), ("rl_model_16_steps", True)):
+        run(f"measure pendulum/{archive}.zip --steps 60")
+        assert ("the run's latest statistics" in run.said) == is_borrowed
     (pendulum / "Pendulum-v1" / "vecnormalize.pkl").unlink()
     assert "Pass --vecnormalize" in run("measure pendulum/best_model.zip")
 

@@ -89,7 +89,10 @@ def test_a_sweep_is_read_and_drawn():
 
 def test_a_sweep_can_be_repeated_but_gets_no_runs_of_another_estimator():
     with pytest.warns(UserWarning, match="their estimator was that of an earlier"):
-        assert "0 finished now, 2 before" in run(f"{SWEEP} --seeds 1").stdout
+        assert (
+            "0 finished now, 2 before"
+            in run(f"{SWEEP} --seeds 1 --blur {ag.Clusters().blur}").stdout
+        )
     with pytest.raises(ValueError, match="the estimator was that of an earlier"):
         run(f"{SWEEP} --seeds 2")
     for file in (STORED / "sweep").rglob("*.*"):
