@@ -8,10 +8,16 @@ import numpy as np
 from autonomy_gym._utils.checks import check_integer, check_number
 from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.estimation.clustering import cluster
-from autonomy_gym.estimation.labels import label_rows, singleton_share
+from autonomy_gym.estimation.dependence import held_out_information
+from autonomy_gym.estimation.diagnosis import GROUPED_ENV, MAX_GAIN
+from autonomy_gym.estimation.labels import count, label_rows, singleton_share
 from autonomy_gym.estimation.samples import Samples, Symbols
 
 MAX_CLUSTERS = 1024
+FEW_BINS = (
+    "The memory has more structure than {:,} symbols show, so compare values at equal settings "
+    "only. For a finer view, record more steps and pass more bins."
+)
 
 
 @runtime_checkable
@@ -55,19 +61,32 @@ class Bins:
         object.__setattr__(self, "bounds", (low, high))
 
     def symbols(self, samples: Samples, rng: np.random.Generator) -> Symbols:
-        env, loses_env = samples.env_labels, False
+        env, advice = samples.env_labels, []
         if singleton_share(env) > 0.5 and not samples.reactive:
             # States that never recur would explain everything, and so erase all autonomy.
             rows = samples.env
             binned = _bin(rows, rows.min(axis=0), rows.max(axis=0), self.n_bins)
-            env, loses_env = label_rows(np.where(samples.env_is_nominal, rows, binned)), True
+            env, advice = label_rows(np.where(samples.env_is_nominal, rows, binned)), [GROUPED_ENV]
 
         memory = samples.memory
         if memory.dtype.kind != "f":
-            return Symbols(label_rows(memory), env, loses_env=loses_env)
+            return Symbols(label_rows(memory), env, "labels", advice=" ".join(advice))
         low, high = self.bounds or (memory.min(), memory.max())
         halves = _bin(memory, low, high, 2 * self.n_bins)
-        return Symbols(label_rows(halves // 2), env, label_rows(halves), loses_env=loses_env)
+        labels = label_rows(halves // 2)
+        if _gain(labels, label_rows(halves), env, samples) > MAX_GAIN:
+            advice.insert(0, FEW_BINS.format(count(labels)))
+        return Symbols(labels, env, f"{self.n_bins} bins for each unit", advice=" ".join(advice))
+
+
+def _gain(labels: Ints, finer: Ints, env: Ints, samples: Samples) -> float:
+    """How much more S, or S with E, tells about S' on held-out episodes with finer symbols."""
+    if count(finer) <= count(labels):
+        return 0.0
+    # A reactive agent's symbols for E are those of S', which tell everything at any resolution.
+    env = samples.stratum if samples.reactive else env
+    coarse, fine = (held_out_information(memory, env, samples) for memory in (labels, finer))
+    return float((fine - coarse).max())
 
 
 def _bin(values: Floats, low: Array | float, high: Array | float, n_bins: int) -> Ints:
@@ -97,4 +116,4 @@ class Clusters:
             object.__setattr__(self, "n_clusters", n_clusters)
 
     def symbols(self, samples: Samples, rng: np.random.Generator) -> Symbols:
-        return cluster(samples, self.n_clusters, rng)
+        return cluster(samples, self.n_clusters, self.blur, rng)

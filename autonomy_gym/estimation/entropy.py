@@ -18,7 +18,7 @@ import numpy as np
 from scipy.special import betaincinv, digamma, exp1, softmax
 
 from autonomy_gym._utils.types import Array, Floats, Ints
-from autonomy_gym.estimation.labels import combine, count
+from autonomy_gym.estimation.labels import combine, count, first_of_each
 
 # The values that p may take.
 GRID = np.concatenate(
@@ -32,6 +32,7 @@ SLIPS = (0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75)
 # A concentration at which a Dirichlet distribution is practically even.
 EVEN = 300
 EM_STEPS = 6
+COUNT_STEP = 0.15
 # The samples of one context are not independent evidence about p: they count as this many at most.
 MAX_EVIDENCE = 12
 
@@ -44,17 +45,23 @@ def counts_without_each_group(labels: Ints, group: Ints) -> Ints:
     return np.vstack([counts, counts - by_group.reshape(n_groups, n_labels)])
 
 
-def conditional_entropy(outcome: Ints, context: Ints, group: Ints) -> tuple[Floats, float]:
+def conditional_entropy(
+    outcome: Ints, context: Ints, group: Ints, n_draws: int = 1
+) -> tuple[Floats, float]:
     """H(outcome | context) in bits, for all samples and then without each group.
 
+    The arrays may hold `n_draws` draws of each sample, laid end to end.
     Also returns the remainder: the part of the first value that is extrapolated.
     """
-    n, k, weights = _tally(outcome, context, group)
-    shares = weights / weights.sum(axis=1, keepdims=True)
-    unbiased = shares @ (digamma(n) - digamma(k))
-    if not unbiased.any() and shares[0] @ (n > 1) > 0.5:
+    row, n, k, weights = _counts(outcome, context, group, n_draws)
+    sizes = np.bincount(row, weights)
+    digammas = digamma(np.arange(n.max() + 1).clip(min=1))
+    unbiased = np.bincount(row, weights * (digammas[n] - digammas[k])) / sizes
+    if not unbiased.any() and weights[(row == 0) & (n > 1)].sum() > sizes[0] / 2:
         return unbiased, 0.0
 
+    n, k, weights = _tally(row, n, k, weights)
+    shares = weights / sizes[:, None]
     log_likelihood = np.outer(k - 1, np.log(GRID)) + np.outer(n - k, np.log1p(-GRID))
     likelihood = np.exp(np.maximum(log_likelihood - log_likelihood.max(axis=1, keepdims=True), -60))
     prior = _fit_prior(likelihood, weights * np.minimum(1, MAX_EVIDENCE / n), count(outcome))
@@ -63,20 +70,41 @@ def conditional_entropy(outcome: Ints, context: Ints, group: Ints) -> tuple[Floa
     return (unbiased + remainder) / np.log(2), float(remainder[0] / np.log(2))
 
 
-def _tally(outcome: Ints, context: Ints, group: Ints) -> tuple[Ints, Ints, Array]:
-    """The distinct pairs (n, k), and how many samples have each, for each group left out."""
+def _counts(
+    outcome: Ints, context: Ints, group: Ints, n_draws: int
+) -> tuple[Ints, Ints, Ints, Ints]:
+    """Sets of samples with one n and k, and their sizes. Row r + 1 leaves out group r.
+
+    A sample's other draws are no coincidences, and are not counted.
+    """
     cell = combine(context, outcome)
-    cell_context = np.empty(count(cell), dtype=int)
-    cell_context[cell] = context
-    k = counts_without_each_group(cell, group)
-    n = counts_without_each_group(context, group)[:, cell_context]
-    n_rows, row = len(k), np.nonzero(k)[0]
-    n, k = n[k > 0], k[k > 0]
-    pair = combine(n, k)
-    example = np.empty(count(pair), dtype=int)
-    example[pair] = np.arange(len(pair))
-    weights = np.bincount(row * len(example) + pair, k, n_rows * len(example))
-    return n[example], k[example], weights.reshape(n_rows, -1)
+    twins = []
+    for labels in (context, cell):
+        draws = labels.reshape(n_draws, -1)
+        twins.append((draws[:, None] == draws).sum(axis=0).ravel() - 1)
+    kind = combine(cell, twins[0] * n_draws + twins[1])
+    example = first_of_each(kind)
+    sizes = counts_without_each_group(kind, group)
+    row, column = np.nonzero(sizes)
+    sample = example[column]
+    n, k = (
+        counts_without_each_group(labels, group)[row, labels[sample]] - own[sample]
+        for labels, own in zip((context, cell), twins, strict=True)
+    )
+    return row, n, k, sizes[row, column]
+
+
+def _tally(row: Ints, n: Ints, k: Ints, sizes: Ints) -> tuple[Ints, Ints, Array]:
+    """The distinct pairs (n, k), and how many samples of each row have each.
+
+    The remainder hardly depends on the last digits of a large count, so those are rounded off.
+    """
+    rounded = np.exp(np.round(np.log(np.arange(1, n.max() + 1)) / COUNT_STEP) * COUNT_STEP)
+    rounded = np.append(0, rounded.round().astype(int))
+    pair = combine(rounded[n], rounded[k])
+    example = first_of_each(pair)
+    weights = np.bincount(row * len(example) + pair, sizes, count(row) * len(example))
+    return rounded[n[example]], rounded[k[example]], weights.reshape(count(row), -1)
 
 
 def _remainder(n: Ints) -> Floats:

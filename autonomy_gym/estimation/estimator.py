@@ -11,7 +11,7 @@ from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym._utils.threads import one_thread
 from autonomy_gym.estimation.diagnosis import diagnose
 from autonomy_gym.estimation.discretizers import Clusters, Discretizer
-from autonomy_gym.estimation.inference import Triples, bias_corrected, plug_in, to_measures
+from autonomy_gym.estimation.inference import bias_corrected, plug_in, to_measures
 from autonomy_gym.estimation.samples import Samples
 from autonomy_gym.estimation.trajectories import Trajectories
 from autonomy_gym.information.measures import Measures
@@ -68,14 +68,15 @@ class Estimator:
         # Matrices this small gain nothing from threads, which would only compete with torch's.
         with one_thread():
             symbols = discretizer.symbols(samples, rng)
-            triples = Triples.of(samples, symbols)
             if discretizer.corrects_bias:
-                terms = bias_corrected(triples, self.pid, symbols.invented, rng)
+                terms = bias_corrected(samples, symbols, self.pid, rng)
             else:
-                terms = plug_in(triples, self.pid, with_margins=self.intervals)
+                terms = plug_in(samples, symbols, self.pid, with_margins=self.intervals)
         return replace(
             to_measures(terms, self.pid, reactive=samples.reactive, with_intervals=self.intervals),
-            diagnostics=diagnose(samples, symbols, triples, terms, discretizer),
+            diagnostics=diagnose(samples, symbols, terms, discretizer.corrects_bias),
+            blur=symbols.blur,
+            symbols=symbols.description or type(discretizer).__name__,
             history=self.history,
             agent_state=trajectories.agent_state,
             env_state=trajectories.env_state,

@@ -1,9 +1,14 @@
 """Labels: whole numbers from 0 up, with none skipped, that stand for distinct values."""
 
+from collections.abc import Hashable, Iterable
+from math import prod
+
 import numpy as np
 
-from autonomy_gym._utils.types import Array, Ints
+from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.information.joint import number_pairs
+
+MAX_INDICATORS = 32
 
 
 def relabel(values: Ints) -> Ints:
@@ -20,12 +25,33 @@ def combine(first: Ints, second: Ints, *others: Ints) -> Ints:
 
 
 def label_rows(rows: Array) -> Ints:
-    """Label the distinct rows of a matrix."""
-    if rows.shape[1] <= 1:
-        return np.unique(rows.sum(axis=1), return_inverse=True)[1]
-    # Rows are compared as bytes, in which -0.0 differs from 0.0 until 0 is added.
-    rows = np.ascontiguousarray(rows + rows.dtype.type(0))
-    return np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
+    """Number the distinct entries along the first axis, in order of appearance."""
+    if rows.dtype.names:
+        return combine(np.zeros(len(rows), int), *(label_rows(rows[k]) for k in rows.dtype.names))
+    rows = rows.reshape(len(rows), prod(rows.shape[1:]))
+    keys: Iterable[Hashable]
+    if rows.dtype.hasobject or rows.size == 0:
+        keys = map(tuple, rows.tolist())
+    else:
+        # Rows are compared as bytes, in which -0.0 differs from 0.0 until 0 is added.
+        rows = np.ascontiguousarray(rows + 0 if rows.dtype.kind in "fc" else rows)
+        keys = rows.view(f"V{rows[0].nbytes}").ravel().tolist()
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+
+
+def first_of_each(labels: Ints) -> Ints:
+    """The index at which each label first occurs."""
+    firsts = np.full(count(labels), len(labels))
+    np.minimum.at(firsts, labels, np.arange(len(labels)))
+    return firsts
+
+
+def indicators(labels: Ints) -> Floats:
+    """A column for each of the commonest labels."""
+    commonest = np.argsort(-np.bincount(labels), kind="stable")[:MAX_INDICATORS]
+    columns: Floats = (labels[:, None] == commonest).astype(np.float32)
+    return columns
 
 
 def count(labels: Ints) -> int:

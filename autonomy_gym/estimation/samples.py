@@ -97,13 +97,24 @@ class Symbols:
     """A label for each row of `Samples.memory`."""
     env: Ints
     """A label for each sample."""
-    finer: Ints | None = None
-    """The memory's labels at twice the resolution, to check whether that would matter."""
-    loses_memory: bool = False
-    """Whether the memory's labels are known to leave out a unit that matters."""
-    loses_env: bool = False
-    """Whether the labels of E are known to leave out something that matters."""
+    description: str = ""
+    """How the symbols were made, for the result to name."""
+    blur: float = 0.0
+    """The size of the noise that the memory was seen through."""
+    redrawn: tuple[Ints, ...] = ()
+    """The memory's labels under other draws of that noise."""
+    coarse: Ints | None = None
+    """A coarser label for each label of the memory, where the decomposition needs no more."""
     invented: float = 0.0
-    """The bits of I(S'; S | E) that are due to the coarseness of those labels."""
+    """The bits of I(S'; S | E) that are due to the coarseness of E's labels."""
     may_invent: bool = False
     """Whether E is so rich that it might explain what its labels leave to S."""
+    advice: str = ""
+    """What to change, if the symbols are known to leave out something that matters."""
+
+    @property
+    def draws(self) -> tuple[Ints, ...]:
+        return self.memory, *self.redrawn
+
+    def coarsen(self, labels: Ints) -> Ints:
+        return labels if self.coarse is None else self.coarse[labels]

@@ -22,6 +22,9 @@ ALIGNMENT = (
     "and T environment states, one for each observation. If you have no initial memory, drop each "
     "episode's first state; if you recorded the state after the last action, drop that."
 )
+MISSING = "Give what is missing a value that no state has, as with fillna(-1), or drop those steps."
+# A matrix with more than this many rows for each column may be one run: of floats, of integers.
+MAX_ROWS_PER_COLUMN = {True: 10, False: 100}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ class Trajectories:
         ):
             raise ValueError(f"memory, env_states and lengths don't fit together. {ALIGNMENT}")
         _check_finite("memory", self.memory, self.lengths + 1, "Has the network diverged?")
-        _check_finite("env_states", self.env_states, self.lengths, "Use None for what is missing.")
+        _check_finite("env_states", self.env_states, self.lengths, MISSING)
 
     @classmethod
     def from_episodes(
@@ -157,7 +160,7 @@ def _has_length(value: Any) -> bool:
 
 
 def _is_one_run(memories: Any, states: Any) -> bool:
-    """Whether the first axis counts steps, not episodes."""
+    """Whether the first axis counts steps, not episodes. Only a matrix can be read both ways."""
     if len(memories) == 0 or len(states) == 0:
         return False
     first = to_numpy(memories[0])
@@ -165,27 +168,21 @@ def _is_one_run(memories: Any, states: Any) -> bool:
         return True
     if len(first) == 0 or _has_length(first[0]):
         return False
-    if (
-        not isinstance(memories, np.ndarray)
-        and len({np.shape(to_numpy(row)) for row in memories}) > 1
-    ):
-        return False
-    # What is left is a matrix: steps by units, or episodes by steps.
     if len(memories) == len(states) + 1:
         return True
-    n_steps = len(states[0]) if _has_length(states[0]) else np.inf
-    if np.asarray(first).dtype.kind != "f":
-        return False
-    if n_steps == len(first) - 1:
-        if len(memories) > len(first) and np.asarray(to_numpy(states[0])).dtype.kind == "f":
-            raise ValueError(
-                f"memory of shape ({len(memories)}, {len(first)}) may be short episodes of one "
-                "unit, or one run whose lengths are off by one. For episodes, pass "
-                f"memory[..., None]. {ALIGNMENT}"
-            )
-        return False
-    # Neither reading fits, so this only chooses the error message.
-    return abs(n_steps - len(first)) > 2
+
+    n_rows, n_columns = len(memories), len(first)
+    n_states = len(states[0]) if _has_length(states[0]) else 1
+    is_tall = n_rows > MAX_ROWS_PER_COLUMN[np.asarray(first).dtype.kind == "f"] * n_columns
+    is_tall = is_tall and all(len(row) == n_columns for row in memories)
+    if is_tall or n_rows != len(states) or n_columns != n_states + 1:
+        raise ValueError(
+            f"memory may be one run whose lengths are off by one, with {n_rows} memories and "
+            f"{len(states)} environment states. Or it may be {n_rows} episodes of one unit, the "
+            f"first with {n_columns} memories and {n_states} environment states; if so, pass "
+            f"memory[..., None]. {ALIGNMENT}"
+        )
+    return False
 
 
 def _pair_episodes(memories: Any, states: Any) -> list[tuple[Array, Any]]:

@@ -8,18 +8,15 @@ away a memory that has nothing to do with it.
 from collections import deque
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.special import digamma
 
 from autonomy_gym._utils.jit import kernel
-from autonomy_gym._utils.types import Bools, Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation.dependence import held_out_gain
-from autonomy_gym.estimation.geometry import covariance, scatter_between
 from autonomy_gym.estimation.labels import combine, count
 
 MAX_LEAVES = 64
 MIN_LEAF = 4
-PLANE_FITS = 4
 # In standard errors of the held-out gain.
 SIGNIFICANT = 2.0
 
@@ -35,8 +32,7 @@ def grow(leaves: Ints, features: Floats, after: Ints, before: Ints, group: Ints)
         if len(rows) < 2 * MIN_LEAF or outcome.min() == outcome.max():
             continue
         labels = np.array([outcome, given, combine(outcome, given)])
-        oblique = _oblique_feature(features[rows], labels, group[rows] % 2 == 1)
-        heights = _heights_above_split(np.hstack([features[rows], oblique]), labels)
+        heights = _heights_above_split(features[rows], labels)
         side = (heights > 0).astype(int)
         # The threshold was chosen on all samples, so a first split must also pay for that choice.
         price = 1.0 if n_leaves > n_given else 1.5 * np.log2(features[rows].size + 1)
@@ -57,39 +53,6 @@ def _heights_above_split(features: Floats, labels: Ints) -> Floats:
     feature, threshold = _best_split(values, orders, labels, labels.max() + 1, steps)
     heights: Floats = (values[feature] - np.float64(threshold)) * (feature >= 0)
     return heights
-
-
-def _oblique_feature(points: Floats, labels: Ints, is_odd: Bools) -> Floats:
-    """Each sample's height above a plane that separates outcomes, for splits across the axes.
-
-    The plane comes from the other half of the episodes, so that it can't be fitted to noise.
-    """
-    width = points.shape[1]
-    if width < 2 or min(is_odd.sum(), (~is_odd).sum()) < MIN_LEAF * width:
-        return points[:, :0]
-    for_even, for_odd = (_plane(points[rows], labels[:, rows]) for rows in (is_odd, ~is_odd))
-    for_odd *= np.sign(for_odd[:-1] @ for_even[:-1])
-    planes = np.where(is_odd[:, None], for_odd, for_even)
-    heights: Floats = (points * planes[:, :-1]).sum(axis=1) - planes[:, -1]
-    return heights[:, None]
-
-
-def _plane(points: Floats, labels: Ints) -> Floats:
-    """A unit normal and an offset: Fisher's discriminant, refitted to the nearest samples."""
-    rows = np.arange(len(points))
-    for _ in range(PLANE_FITS):
-        near = points[rows] - points[rows].mean(axis=0)
-        outcome, given, pair = (scatter_between(near, row) for row in labels[:, rows])
-        # In single precision, columns that repeat each other leave this short of positive definite.
-        spread = covariance(near.astype(float)) + 1e-6 * np.eye(points.shape[1])
-        normal = eigh(outcome + pair - given, spread)[1][:, -1]
-        normal /= np.linalg.norm(normal)
-        along = points @ normal
-        heights = _heights_above_split(along[:, None], labels)
-        if len(rows) < 8 * MIN_LEAF * points.shape[1]:
-            break
-        rows = np.argsort(np.abs(heights))[: len(rows) // 3]
-    return np.append(normal, along[0] - heights[0])
 
 
 def _sure_gain(side: Ints, outcome: Ints, given: Ints, group: Ints, n_groups: int) -> float:

@@ -2,48 +2,52 @@
 
 import numpy as np
 
-from autonomy_gym._utils.types import Bools, Floats, Ints
-from autonomy_gym.estimation.geometry import MAX_FITTED, covariance, standardize, varying_ranges
+from autonomy_gym._utils.types import Floats, Ints
+from autonomy_gym.estimation.geometry import standardize
+from autonomy_gym.estimation.labels import combine, count, first_of_each, label_rows
+from autonomy_gym.estimation.samples import Samples
 
-# A unit's bulk leaves out this share of its values at each end. An outlier is this many bulks away.
-TAIL, FAR = 0.005, 20
-# As multiples of the usual size: a memory that dwarfs the others, and what it is shrunk to.
-WILD, SHRUNK = 100, 10
-N_SIZES = 16
+# As multiples of the size that nine memories in ten keep: a wild one, and what it is shrunk to.
+WILD, SHRUNK = 100, 3
+# Exact states are told apart only if they have this many samples each, on average.
+SAMPLES_PER_STATE = 6
 # As a share of a unit's size.
 ROUNDING = 1e-5
-# A unit is faint if its spread is below this share of the units' median range.
-FAINT = 0.005
-# A faint unit works if the others leave this share of it unexplained, and it is not mere spikes.
-UNEXPLAINED, MAX_KURTOSIS = 0.5, 30
 
 
 def as_points(memory: Floats) -> Floats:
-    """Standardized units. A saturated unit's last flicker, which echoes the others, stays faint."""
-    memory = _without_outliers(_without_wild_rows(memory))
-    points = standardize(memory)
-    if points.size == 0:
-        return points
-    spans = varying_ranges(memory)[1]
-    spreads = spans / np.ptp(points, axis=0)
-    weights = np.minimum(spreads / (FAINT * np.median(spans)), 1)
-    faint = np.flatnonzero(weights < 1)
-    if len(faint):
-        weights[faint[_work_alone(points[:, faint], points[:, weights == 1])]] = 1
-        points *= weights.astype(np.float32)
+    """Standardized units, without copies, and scaled together to a spread of 1."""
+    points = standardize(_without_wild_rows(memory))
+    # Two random sums tell a unit's copies from other units, also at another scale or sign.
+    sums = np.random.default_rng(0).standard_normal((2, len(points)), np.float32) @ points
+    sums = np.abs(sums / np.sqrt(len(points)))
+    order = np.argsort(sums[0])
+    is_copy = np.abs(np.diff(sums[:, order], prepend=-1)).max(axis=0, initial=0) < 1e-4
+    if is_copy.any():
+        points = points[:, np.sort(order[~is_copy])]
+    points /= np.float32(np.sqrt(points.shape[1]))
     return points
 
 
-def size_classes(memory: Floats) -> Ints | None:
-    """Classes of memories by size, if many are so small that distances can't tell them apart."""
-    sizes = _sizes(memory)
-    if sizes.max() <= WILD * np.quantile(sizes, 0.25):
+def exact_states(samples: Samples) -> Ints | None:
+    """Labels, for integers and for floats that take a few values again and again.
+
+    The values must come back at different steps. A network that reads the same inputs repeats its
+    memories too, but each at its own step.
+    """
+    memory, most = samples.memory, len(samples) / SAMPLES_PER_STATE
+    if memory.dtype.kind != "f":
+        return label_rows(memory)
+    if samples.reactive or len(np.unique(memory[:, 0])) > most:
         return None
-    classes: Ints = np.quantile(sizes, np.arange(1, N_SIZES) / N_SIZES).searchsorted(sizes)
-    return classes
+    states = label_rows(memory)
+    after = states[samples.after]
+    n_steps = np.bincount(after[first_of_each(combine(after, samples.step))])
+    is_exact = count(states) <= most and np.mean(n_steps[n_steps > 0] > 1) > 0.95
+    return states if is_exact and not _differ_by_rounding(memory[first_of_each(states)]) else None
 
 
-def differ_by_rounding(distinct: Floats) -> bool:
+def _differ_by_rounding(distinct: Floats) -> bool:
     """Whether two of these memories are one, as a network computes it in batches of two sizes."""
     sizes = np.abs(distinct).max(axis=0)
     tolerances = ROUNDING * (sizes + np.median(sizes) / 10) + np.finfo(np.float32).tiny
@@ -53,41 +57,12 @@ def differ_by_rounding(distinct: Floats) -> bool:
     return bool((np.abs(np.diff(scaled[order], axis=0)).max(axis=1) < 1).any())
 
 
-def _sizes(memory: Floats) -> Floats:
-    sizes: Floats = np.maximum(memory.max(axis=1), -memory.min(axis=1)).astype(float)
-    return sizes
-
-
 def _without_wild_rows(memory: Floats) -> Floats:
-    """Shrink the memories that dwarf nine in ten, such as random initial ones."""
-    sizes = _sizes(memory)
+    """Shrink the memories that dwarf the others, and would leave them all within the blur."""
+    sizes = np.abs(memory).max(axis=1).astype(float)
     usual = np.quantile(sizes, 0.9)
-    is_wild = sizes > WILD * usual
-    if usual == 0 or not is_wild.any():
+    if not 0 < WILD * usual < sizes.max():
         return memory
-    factors = np.where(is_wild, SHRUNK * usual / sizes.max(), 1)
+    factors = np.where(sizes > WILD * usual, SHRUNK * usual / sizes.clip(min=usual), 1)
     shrunk: Floats = (memory * factors[:, None]).astype(memory.dtype)
     return shrunk
-
-
-def _without_outliers(memory: Floats) -> Floats:
-    """Pull in the units that have values far beyond both their own bulk and a typical unit's."""
-    sample = memory[np.random.default_rng(0).permutation(len(memory))[:MAX_FITTED]]
-    n_tail = int(TAIL * len(sample))
-    low, high = np.sort(np.ascontiguousarray(sample.T))[:, [n_tail, -1 - n_tail]].T.astype(float)
-    least, most = memory.min(axis=0), memory.max(axis=0)
-    reach = np.maximum(high - low, np.median(high - low))
-    is_wild = (reach > 0) & (np.maximum(most - high, low - least) > FAR * reach)
-    if not is_wild.any():
-        return memory
-    reach[~is_wild] = np.inf
-    return memory.clip(low - reach, high + reach).astype(memory.dtype)
-
-
-def _work_alone(faint: Floats, loud: Floats) -> Bools:
-    gram = covariance(loud) + 1e-4 * np.eye(loud.shape[1])
-    cross = loud.T @ faint / len(loud)
-    explained = (cross * np.linalg.solve(gram, cross)).sum(axis=0)
-    kurtosis = np.square(faint * faint).mean(axis=0)
-    works: Bools = (explained < 1 - UNEXPLAINED) & (kurtosis < MAX_KURTOSIS)
-    return works

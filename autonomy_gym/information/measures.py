@@ -58,6 +58,8 @@ class Measures:
     env_state: str = "given"
     intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
     source: str = "given"
+    blur: float = 0.0
+    symbols: str = ""
 
     @classmethod
     def from_atoms(
@@ -117,6 +119,8 @@ class Measures:
         lines.append(f"S: {self.agent_state}. E: {self.env_state}. PID: {self.pid}.")
         if self.source != "given":
             lines.append(f"Source: {self.source}.")
+        if self.symbols:
+            lines.append(f"Blur: {self.blur:g}. Read as: {self.symbols}.")
         if facts.n_samples:
             lines.append(
                 f"Samples: {facts.n_samples:,}. "

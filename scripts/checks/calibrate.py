@@ -142,9 +142,16 @@ def smooth_errors(rng: Generator) -> list[float]:
         squash=rng.choice([np.tanh, np.sin]),
     )
     bits, information = machines.sticky_bit(*shape, rng.choice([0.02, 0.05, 0.1]), rng)
-    memory = np.dstack([smooth, bits])
+    # The bit has as many units as the function, so the blur doesn't hide it.
+    n_units = smooth.shape[2]
+    memory = np.dstack(
+        [
+            smooth,
+            bits[..., None] * rng.uniform(1, 2, n_units) + 0.01 * rng.normal(size=smooth.shape),
+        ]
+    )
     memory += rng.choice([0, 0.01, 0.05]) * rng.standard_normal(memory.shape)
-    both = [Trajectories.from_episodes(units, env) for units in (memory[..., :-1], memory)]
+    both = [Trajectories.from_episodes(units, env) for units in (memory[..., :n_units], memory)]
     errors = []
     for estimator in (DEFAULT, PAPER):
         without, with_bit = (estimator(trajectories).a_m for trajectories in both)

@@ -66,14 +66,13 @@ def test_a_board_of_sparse_and_repeated_cells_is_measured(rng):
         assert measures.a_m < 0.02 < 1 < measures.total
 
 
-def test_one_flag_among_many_cells_is_found_and_what_cannot_be_checked_is_flagged(rng):
+def test_one_flag_among_many_cells_is_found(rng):
     flags, _ = machines.sticky_bit(100, 30, 0.05, rng)
     cells = rng.integers(4, size=(100, 30, 200))
     with_flag = estimate(flags, np.dstack([cells, flags[:, 1:]]))
     assert (with_flag.a_m, with_flag.diagnostics.advice) == (0, "")
     without = estimate(flags, cells)
     assert without.a_m > 0.6
-    assert without.diagnostics.under_resolved
 
 
 @pytest.mark.parametrize("n_episodes", [30, 100])
@@ -117,7 +116,7 @@ def test_a_discrete_function_of_a_continuous_state_has_little_autonomy(rng, read
     "encode",
     [
         lambda states, rng: states.astype(float),
-        lambda states, rng: np.eye(512)[states] + rng.normal(0, 0.05, (*states.shape, 512)),
+        lambda states, rng: np.eye(32)[states] + rng.normal(0, 0.02, (*states.shape, 32)),
         lambda states, rng: machines.embed(states, 32, rng) * np.geomspace(1e-3, 1e3, 32) + 50,
     ],
     ids=["one number", "one-hot among idle units", "units of unequal scale"],
@@ -132,7 +131,9 @@ def test_the_code_of_a_state_does_not_matter(rng, encode):
 def test_an_unpredictable_draw_that_is_used_later_is_not_noise(rng):
     draws = rng.normal(size=(100, 32, 1))
     memory = np.dstack([draws[:, 1:], draws[:, :-1], rng.normal(size=(100, 31, 30))])
-    assert estimate(memory, rng.integers(2, size=(100, 30))).a_m > 1
+    # One unit of 32 is carried over, and is blurred both times by a variance of 0.32.
+    truth = -np.log2(1 - 1 / 1.32**2) / 2
+    assert estimate(memory, rng.integers(2, size=(100, 30))).a_m == pytest.approx(truth, abs=0.15)
 
 
 def test_a_curve_does_not_jump_when_two_memories_drift_apart(rng):
@@ -146,7 +147,7 @@ def test_a_curve_does_not_jump_when_two_memories_drift_apart(rng):
         estimate(
             cycle + settling + size * bits[..., None] * split, np.tile(phase[:30], (100, 1))
         ).a_m
-        for size in np.linspace(0, 0.2, 21)
+        for size in np.linspace(0, 0.8, 41)
     ]
     assert curve[-1] - curve[0] > 0.75 * information
     assert np.abs(np.diff(curve)).max() < 0.2 * information

@@ -177,7 +177,7 @@ def test_states_that_never_recur_do_not_erase_autonomy(discretizer):
 
 def test_the_resolution_curve_levels_off_at_the_number_of_states():
     curve = resolution_curve(Trajectories.from_episodes(*record(SHIFT_REGISTER)), (2, 4, 8, 16))
-    assert [measures.diagnostics.n_agent_symbols for measures in curve.values()] == [2, 4, 8, 16]
+    assert [measures.diagnostics.n_agent_symbols for measures in curve.values()] == [2, 4, 8, 8]
     assert [measures.diagnostics.under_resolved for measures in curve.values()] == [1, 1, 0, 0]
     assert curve[4].total < 2.01
     assert (curve[8].total, curve[16].total) == pytest.approx((3, 3), abs=0.03)

@@ -103,7 +103,7 @@ def test_one_run_needs_no_list_around_it(xor, kind):
 @pytest.mark.parametrize(
     ("shape", "arrange"),
     [
-        ((300, 9), lambda s, e: (s.astype(float), e)),
+        ((300, 9), lambda s, e: (s[..., None].astype(float), e)),
         ((1, 3000), lambda s, e: (np.eye(2, dtype=int)[s[0]], e[0, :, None])),
         ((1, 3000), lambda s, e: (np.eye(2)[s[0]], pd.DataFrame({"key": e[0], "room": "hall"}))),
         ((30, 100), lambda s, e: ([*map(pd.DataFrame, s)], [*map(pd.Series, e)])),
@@ -153,7 +153,7 @@ def spoiled(array, value):
         (lambda m, e: (m[:, 1:, 0], e), "30 memories and 30 environment states"),
         (lambda m, e: (m[0, 1:, :5], m[0, 1:, :2]), "30 memories and 30 environment states"),
         (lambda m, e: (m, e[1:]), "20 episodes and env_states has 19"),
-        (lambda m, e: (m[..., 0].astype(int), e[2:]), "20 episodes and env_states has 18"),
+        (lambda m, e: (m[..., 0].astype(int), e[2:]), "20 memories and 18 environment states"),
         (lambda m, e: ([m[0], m[1, :, :4]], e[:2]), "4 units in episode 1"),
         (lambda m, e: (m[:1, :5], e[:1, :4]), "too few samples: 4"),
         (lambda m, e: ([], []), "too few samples"),
