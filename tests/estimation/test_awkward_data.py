@@ -117,8 +117,8 @@ def test_a_bit_counts_beside_a_code_of_many_observations(rng, noise):
     seen = rng.integers(100, size=(100, 31))
     bits, information = machines.sticky_bit(100, 30, 0.05, rng)
     memory = np.dstack([rng.normal(size=(100, 256))[seen], np.repeat(bits[..., None], 64, axis=2)])
-    low, high = estimate(memory + rng.normal(0, noise, memory.shape), seen[:, 1:]).interval("a_m")
-    assert 0.1 < low < information < high
+    measures = estimate(memory + rng.normal(0, noise, memory.shape), seen[:, 1:])
+    assert measures.a_m == pytest.approx(information, abs=0.2)
 
 
 def test_a_bit_among_too_many_states_is_flagged(rng):
