@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autonomy_gym._utils.types import Array, Floats, Ints
+from autonomy_gym.estimation.labels import first_of_each, label_rows
 from autonomy_gym.rollouts.adapters import Adapter
 from autonomy_gym.rollouts.adapters.responses import distance, one_observation_for_all
 from autonomy_gym.rollouts.episodes import Episode
@@ -22,8 +23,6 @@ from autonomy_gym.rollouts.replay import WHOLE_STATE, RecordedSteps, advance
 
 TOLERANCE = 0.05
 N_SHORT_PROBES, SHORT_PROBE_STEPS = 12, 3
-# More classes than this are left to the estimator to group, by their signatures.
-MAX_LABELS = 32
 MAX_COMPARED_CLASSES = 200
 MIN_SCREENED = 32
 # A limited effort covers about this many steps, and never fewer distinct memories than this.
@@ -71,19 +70,15 @@ def classify(frozen: FrozenModel, episodes: list[Episode], effort: Effort) -> li
     classes: Array = np.zeros(len(copy_of), dtype=np.int64)
     if probes:
         signatures = _signatures(agent, distinct, steps.observations, probes)
-        leaders, labels = _group(signatures, np.bincount(copy_of))
-        classes = labels[copy_of]
-        if len(leaders) > MAX_LABELS:
-            classes = signatures[leaders].reshape(len(leaders), -1)[classes]
+        classes = _group(signatures, np.bincount(copy_of))[1][copy_of]
     ends = np.cumsum([len(rows) for rows in recorded])
-    return np.split(classes, ends[ends < len(classes)])
+    return np.split(classes[:, None], ends[ends < len(classes)])
 
 
 def _distinct(rows: Array) -> tuple[Ints, Ints]:
     """The first of each set of equal rows, in order, and the set of each row."""
-    numbers: dict[bytes, int] = {}
-    copy_of = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows])
-    return np.unique(copy_of, return_index=True)[1], copy_of
+    copy_of = label_rows(rows)
+    return first_of_each(copy_of), copy_of
 
 
 def _choose_probes(recorded: RecordedSteps, effort: Effort, rng: np.random.Generator) -> list[Ints]:
@@ -92,7 +87,7 @@ def _choose_probes(recorded: RecordedSteps, effort: Effort, rng: np.random.Gener
     def stretch(start: int, most_steps: int) -> Ints:
         return start + np.arange(min(most_steps, recorded.steps_after[start] + 1))
 
-    kinds = _distinct(recorded.observations)[1]
+    kinds = label_rows(recorded.observations)
     whole = int(np.argmax(recorded.steps_after))
     length = int(recorded.steps_after[whole]) + 1
     offsets = _long_probe_offsets(kinds[whole : whole + length], effort.classifies_all)

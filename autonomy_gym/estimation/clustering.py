@@ -10,7 +10,7 @@ from autonomy_gym.estimation.cells import LEAST_BLUR, MAX_CELLS, NOISY, SAMPLES_
 from autonomy_gym.estimation.denoising import noise_axes, on_neighbors
 from autonomy_gym.estimation.env_symbols import with_env_symbols
 from autonomy_gym.estimation.geometry import covariance, variance
-from autonomy_gym.estimation.labels import combine, count, singleton_share
+from autonomy_gym.estimation.labels import combine, count
 from autonomy_gym.estimation.samples import Samples, Symbols
 from autonomy_gym.estimation.units import exact_states
 
@@ -30,7 +30,7 @@ def cluster(
     is_float = samples.memory.dtype.kind == "f"
     if states is not None and not (is_float and count(states) > (n_clusters or np.inf)):
         cells = Cells.of_labels(states)
-        symbols = Symbols(states, samples.env_labels, "labels", advice=_label_advice(states))
+        symbols = Symbols(states, samples.env_labels, "labels")
         return symbols if samples.reactive else with_env_symbols(symbols, cells, samples, rng)
 
     cells = Cells.of(samples, n_clusters, blur if states is None else 0.0, rng)
@@ -50,15 +50,6 @@ def _draws(cells: Cells, rng: np.random.Generator) -> list[Ints]:
     if np.mean(draws[0] == draws[-1]) > SETTLED:
         return draws[:1]
     return draws + [cells.read(cells.points, rng) for _ in range(most - 2)]
-
-
-def _label_advice(states: Ints) -> str:
-    if singleton_share(states) < 0.25:
-        return ""
-    return (
-        f"Integer memories are read as labels, and {singleton_share(states):.0%} of these occur "
-        "only once. If they are amounts, such as spike counts, cast them to floats."
-    )
 
 
 def _cell_advice(cells: Cells, samples: Samples, env: Ints, n_clusters: int | None) -> str:

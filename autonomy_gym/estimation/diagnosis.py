@@ -13,6 +13,10 @@ MAX_SINGLETONS = 0.15
 # In bits: the half-width of an interval, a correction that rests on a model, and a missed gain.
 MAX_MARGIN, MAX_CORRECTION, MAX_GAIN = 0.21, 0.25, 0.1
 
+AMOUNTS = (
+    "Integer memories are read as labels. If these are amounts, such as spike counts, cast them to "
+    "floats."
+)
 GROUPED_ENV = (
     "Few environment states recur, so they were grouped. That can make A_m read too high or too "
     "low. Describe the environment by fewer or coarser variables, such as its observation, or "
@@ -29,6 +33,8 @@ def diagnose(samples: Samples, symbols: Symbols, terms: Terms, corrects_bias: bo
         if corrects_bias
         else _bias_advice(samples, symbols)
     )
+    if sampling and samples.memory.dtype.kind != "f" and samples.memory.shape[1] > 1:
+        sampling = f"{AMOUNTS} {sampling}"
     n_symbols = len(np.unique(np.concatenate(symbols.draws)))
     return Diagnostics(
         n_samples=len(samples),

@@ -118,7 +118,8 @@ def test_a_bit_counts_beside_a_code_of_many_observations(rng, noise):
     bits, information = machines.sticky_bit(100, 30, 0.05, rng)
     memory = np.dstack([rng.normal(size=(100, 256))[seen], np.repeat(bits[..., None], 64, axis=2)])
     measures = estimate(memory + rng.normal(0, noise, memory.shape), seen[:, 1:])
-    assert measures.a_m == pytest.approx(information, abs=0.2)
+    low, high = measures.interval("a_m")
+    assert 0.1 < low < information + 0.05 < high + 0.05
 
 
 def test_a_bit_among_too_many_states_is_flagged(rng):
