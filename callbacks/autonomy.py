@@ -56,11 +56,23 @@ class AutonomyCallback(PeriodicCallback):
         save_rollouts: A folder in which to keep each measurement's trajectories.
         prefix: Put before every tag, to tell two callbacks of one run apart.
         callback_after_eval: Called after each measurement. If it returns False, training stops.
-        **options: Those of `measure`, from `n_steps` to `intervals`.
+        n_steps: As for `measure`.
+        n_episodes: As for `measure`.
+        deterministic: As for `measure`.
+        env_state: As for `measure`.
+        agent_state: As for `measure`.
+        seed: As for `measure`.
+        discretizer: As for `measure`.
+        history: As for `measure`.
+        pid: As for `measure`.
+        burn_in: As for `measure`.
+        condition_on_time: As for `measure`.
+        intervals: As for `measure`.
 
     Attributes:
         results: A `Result` for each measurement.
         failures: The timestep and the error of each measurement that failed.
+        failed_outputs: The latest error of each output that could not be written.
 
     Raises:
         ValueError: If an option is invalid. From `learn`, if the environment does not fit the
@@ -101,7 +113,7 @@ class AutonomyCallback(PeriodicCallback):
             raise ValueError(f"save_rollouts must be the path of a folder, got {save_rollouts!r}.")
         self.eval_env = eval_env
         self.source = check_choice("source", source, ("auto", "rollouts", "training"))
-        self.estimator = self.options = MeasureOptions(**options)
+        self.options = MeasureOptions(**options)
         self.budget = replace(self.options.budget, min_lanes=ENDLESS_LANES if horizon else 1)
         self.perturbations = _named(perturbations or ())
         self.behavior, self.return_drop, self.horizon = behavior, return_drop, horizon

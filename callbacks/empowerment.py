@@ -44,6 +44,7 @@ class EmpowermentCallback(PeriodicCallback):
     Attributes:
         results: A `Result` for each measurement.
         failures: The timestep and the error of each measurement that failed.
+        failed_outputs: The latest error of each output that could not be written.
 
     Raises:
         ValueError: If an option is invalid. From `learn`, if the actions are not discrete.

@@ -5,12 +5,9 @@ from math import ceil
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+from autonomy_gym._utils.private import final_timestep
+
 DEFAULT_MEASUREMENTS = 50
-
-
-def final_timestep(model: BaseAlgorithm) -> int:
-    """The timestep that the present call of `learn` is to reach."""
-    return model._total_timesteps
 
 
 class Schedule:

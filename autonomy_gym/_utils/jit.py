@@ -22,6 +22,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
+from autonomy_gym._utils.private import WITHOUT_REFERENCE_COUNTS
 from autonomy_gym._utils.sources import source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -56,7 +57,7 @@ def subroutine(function: Function, **options: Any) -> Function:
 
     It may reorder its sums, which lets them use vector instructions.
     """
-    return kernel(function, _nrt=False, fastmath={"contract", "reassoc"}, **options)
+    return kernel(function, **WITHOUT_REFERENCE_COUNTS, fastmath={"contract", "reassoc"}, **options)
 
 
 def inner(function: Function) -> Function:

@@ -59,6 +59,20 @@ def last_observation(model: Any) -> Any:
     return model._last_obs
 
 
+def last_raw_observation(model: Any) -> Any:
+    """The same before VecNormalize, or None if the model kept none."""
+    return getattr(model, "_last_original_obs", None)
+
+
+def final_timestep(model: Any) -> int:
+    """The timestep that the present call of `learn` is to reach."""
+    return int(model._total_timesteps)
+
+
 def env_of_worker(frame: FrameType) -> Any:
     """The environment that this frame of `SubprocVecEnv`'s worker serves."""
     return frame.f_locals["env"]
+
+
+# Numba's option that leaves out reference counting, for code that allocates no array.
+WITHOUT_REFERENCE_COUNTS = {"_nrt": False}

@@ -21,7 +21,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecNormalize
 
-from autonomy_gym._utils.private import last_observation
+from autonomy_gym._utils.private import last_observation, last_raw_observation
 from autonomy_gym.agents import RecurrentDQN, zoo
 
 # A policy's subclasses come before it. A2C and TRPO act as PPO does, and DDPG as TD3.
@@ -105,11 +105,6 @@ def find_statistics(model: BaseAlgorithm, path: Path, *, expected: bool = False)
         f"{path} may need the statistics of VecNormalize, and {finding}. Pass --vecnormalize "
         "FILE, or --no-vecnormalize if it read the observations as they were."
     )
-
-
-def last_raw_observation(model: BaseAlgorithm) -> Any:
-    """The last observation as it was before VecNormalize, if the model kept it."""
-    return model._last_original_obs
 
 
 def _is_scaled(space: spaces.Space[Any], raw: Any, seen: Any) -> bool:

@@ -52,7 +52,7 @@ def run_training(
             record.add_to(archive)
             with atomic_write(folder / MODEL_FILE) as file:
                 file.write(archive.getvalue())
-            history = callback.estimator.history
+            history = callback.options.history
             figure = training_figure(curve_of(callback.results), title=title, history=history)
             save_figure(figure, folder / FIGURE_FILE)
         model.logger.close()

@@ -1,10 +1,13 @@
 """Each private name of another library that we use. A failure here names the one that changed."""
 
 import gymnasium as gym
+import numba
+import numpy as np
 import pytest
 import torch
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import SubprocVecEnv
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from autonomy_gym._utils import private
 from autonomy_gym.rollouts.environments.workers import call_in_workers
@@ -66,6 +69,23 @@ def test_sb3s_last_observation():
     model = PPO("MlpPolicy", "CartPole-v1").learn(0)
     [state] = model.get_env().get_attr("state")
     assert private.last_observation(model)[0] == pytest.approx(state)
+
+
+def test_sb3s_last_raw_observation():
+    model = PPO("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1"))).learn(0)
+    [state] = model.get_env().get_attr("state")
+    assert private.last_raw_observation(model)[0] == pytest.approx(state)
+
+
+def test_sb3s_final_timestep():
+    model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1).learn(64)
+    assert private.final_timestep(model.learn(5, reset_num_timesteps=False)) == 69
+
+
+def test_numbas_option_against_reference_counting():
+    allocate = numba.njit(**private.WITHOUT_REFERENCE_COUNTS)(lambda: np.empty(1)[0])
+    with pytest.raises(numba.NumbaError, match="NRT required"):
+        allocate()
 
 
 def test_sb3s_worker_frame():

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from autonomy_gym._utils.exploration import epsilon_greedy_probabilities
 from autonomy_gym._utils.types import Array, Bools, Floats, Ints
-from autonomy_gym.estimation.labels import combine
+from autonomy_gym.estimation.labels import combine, first_of_each, label_rows
 from autonomy_gym.exact.open_loop.sequences import Plans
 from autonomy_gym.exact.open_loop.world import World
 from autonomy_gym.rollouts.adapters import Adapter
@@ -49,10 +49,10 @@ class ObservationChannel:
         n_states: int,
     ) -> tuple[Self, Ints]:
         """The channel that the recorded steps show, and the view of each."""
-        views = label_bytes(recorded.observations)
+        views = label_rows(recorded.observations)
         if masks is not None:
-            views = combine(views, label_bytes(masks))
-        examples = np.unique(views, return_index=True)[1]
+            views = combine(views, label_rows(masks))
+        examples = first_of_each(views)
         counts = sparse.csr_array((np.ones(len(views)), (states, views)), (n_states, len(examples)))
         now = np.flatnonzero(recorded.steps_after)
         steps = np.column_stack([states[now], views[now], actions[now], states[now + 1]])
@@ -79,12 +79,6 @@ class ObservationChannel:
         n_states, n_views = self.by_state.shape
         options = sparse.vstack([self.by_state, sparse.eye_array(n_views)], format="csr")
         return options[np.where(certain < 0, steps[:, 3], n_states + certain)]
-
-
-def label_bytes(rows: Array) -> Ints:
-    """Number the distinct rows of an array of any type."""
-    numbers: dict[bytes, int] = {}
-    return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in rows])
 
 
 @dataclass(frozen=True)
@@ -163,4 +157,4 @@ class Lookahead:
 def _distinct(*columns: Ints) -> tuple[Ints, Ints]:
     """Number the distinct tuples of some columns, and give a place at which each stands."""
     labels = combine(*columns)
-    return labels, np.unique(labels, return_index=True)[1]
+    return labels, first_of_each(labels)

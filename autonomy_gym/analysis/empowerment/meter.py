@@ -9,10 +9,10 @@ from sb3_contrib.common.maskable.utils import is_masking_supported
 from autonomy_gym._utils.types import Bools, Floats, Ints
 from autonomy_gym.analysis.autonomy import PROBE_OBSERVATION_BYTES
 from autonomy_gym.analysis.empowerment import learned_model
-from autonomy_gym.analysis.empowerment.lookahead import Lookahead, ObservationChannel, label_bytes
+from autonomy_gym.analysis.empowerment.lookahead import Lookahead, ObservationChannel
 from autonomy_gym.envs.model import TabularModel
 from autonomy_gym.envs.tabular import TabularEnv
-from autonomy_gym.estimation.labels import combine
+from autonomy_gym.estimation.labels import combine, label_rows
 from autonomy_gym.exact.models import NoModelError
 from autonomy_gym.exact.open_loop.empowerment import control_values, dynamics, shows_state
 from autonomy_gym.exact.open_loop.sequences import information_sent
@@ -184,7 +184,7 @@ class EmpowermentMeter:
             masks = at_steps(masks_by_episode) if masks_by_episode else None
             channel, views = ObservationChannel.of(recorded, states, actions, masks, world.n_states)
 
-        situations = combine(states, views, label_bytes(recorded.memories), 1 * recorded.restarts)
+        situations = combine(states, views, label_rows(recorded.memories), 1 * recorded.restarts)
         sample = np.arange(len(recorded))
         most = MAX_RECURRENT_SITUATIONS if agent.is_recurrent else MAX_SITUATIONS
         if situations.max() >= most:

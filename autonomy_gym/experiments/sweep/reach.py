@@ -15,6 +15,8 @@ from typing import Any
 
 from joblib.hashing import NumpyHasher
 
+from autonomy_gym._utils.bytecode import with_nested
+
 _LONGEST_SHOWN = 80
 
 
@@ -44,7 +46,7 @@ class Reach:
 
     def _follow_function(self, function: FunctionType, module: str) -> None:
         self.code.add(code_digest(function.__code__))
-        codes = list(_nested(function.__code__))
+        codes = list(with_nested(function.__code__))
         names = {name for code in codes for name in code.co_names}
         self.texts |= {text for code in codes for text in _texts_among(code.co_consts)}
         # Closures of one factory share a name, so they are numbered.
@@ -145,14 +147,6 @@ def _texts_among(constants: Iterable[Any]) -> Iterator[str]:
             yield from _texts_among(constant)
         elif isinstance(constant, str):
             yield constant
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    """With that of its lambdas, comprehensions, inner functions and classes."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
 
 
 @cache

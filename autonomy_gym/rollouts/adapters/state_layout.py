@@ -92,7 +92,7 @@ class StateLayout:
 
     def last_layer_hidden(self, state: Any, n_lanes: int) -> Array:
         """The first array of the state, which is h, and of that the last layer."""
-        hidden = next(filter(_is_array, self._lanes_first(state).values()))
+        hidden: Array = next(filter(_is_array, self._lanes_first(state).values()))
         return hidden.reshape(n_lanes, -1)[:, -hidden.shape[-1] :]
 
     def _axis(self, path: Path) -> int:

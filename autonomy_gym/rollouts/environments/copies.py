@@ -15,8 +15,8 @@ from autonomy_gym.rollouts.environments.layers import Env, layers
 from autonomy_gym.rollouts.environments.pickling import CopyError, Pickler, Reference, Unpickler
 from autonomy_gym.rollouts.environments.shared_state import (
     UNSET,
-    Reach,
     Scope,
+    SharedVariables,
     Variable,
     is_code,
     is_mutable_data,
@@ -44,23 +44,23 @@ class Snapshot:
         cls, originals: Sequence[Any], shared_bytes: float = SHARED_BYTES[0], *, sent: bool = False
     ) -> Self:
         """Take a snapshot. One that will be `sent` to another process shares nothing."""
-        reach = Reach()
-        reach.add(type(layer) for original in originals for layer in layers(original))
+        shared = SharedVariables()
+        shared.add(type(layer) for original in originals for layer in layers(original))
         engines = [_engine_of(original) for original in originals]
         left_out = frozenset(id(part) for engine in engines for part in engine.values())
         while True:
             references: list[Any] | None = None if sent else []
-            first = Pickler(reach, references, shared_bytes)
-            entries = _to_send(reach.variables) if sent else [*map(_entry, reach.variables)]
+            first = Pickler(shared, references, shared_bytes)
+            entries = _to_send(shared.variables) if sent else [*map(_entry, shared.variables)]
             variables, by_id = _dump_variables(first, entries)
             if any(id(layer) in by_id for original in originals for layer in layers(original)):
                 raise CopyError("its code finds the original through a global")
-            others = [Pickler(reach, references, shared_bytes, by_id, left_out) for _ in originals]
+            others = [Pickler(shared, references, shared_bytes, by_id, left_out) for _ in originals]
             dumps = [pickler.dumps(item) for pickler, item in zip(others, originals, strict=True)]
             # The objects may have brought more code, and that more variables.
-            has_grown = reach.add(code for pickler in (first, *others) for code in pickler.code)
-            if reach.obstacles:
-                raise CopyError(f"it uses {reach.obstacles[0]}, whose state cannot be copied")
+            has_grown = shared.add(code for pickler in (first, *others) for code in pickler.code)
+            if shared.obstacles:
+                raise CopyError(f"it uses {shared.obstacles[0]}, whose state cannot be copied")
             if not has_grown:
                 return cls(dumps, variables, references or [], [*map(list, engines)])
 
@@ -70,21 +70,21 @@ class Snapshot:
 
         An object that `unless_held_by` holds is left as it is, since that would miss its copy.
         """
-        reach, held = Reach(), _reachable(unless_held_by)
-        reach.add(filter(is_code, _reachable(list(envs)).values()))
+        shared, held = SharedVariables(), _reachable(unless_held_by)
+        shared.add(filter(is_code, _reachable(list(envs)).values()))
         while True:
             entries, code = [], []
-            for variable in reach.variables:
+            for variable in shared.variables:
                 entries.append(_entry(variable, is_copied=False))
                 if id(variable.get()) not in held:
-                    trial = Pickler(reach, [], SHARED_BYTES[1])
+                    trial = Pickler(shared, [], SHARED_BYTES[1])
                     with suppress(CopyError):
                         trial.dumps(_entry(variable))
                         entries[-1] = _entry(variable)
                         code += trial.code
-            if not reach.add(code):
+            if not shared.add(code):
                 references: list[Any] = []
-                pickler = Pickler(reach, references, SHARED_BYTES[1])
+                pickler = Pickler(shared, references, SHARED_BYTES[1])
                 return cls([], _dump_variables(pickler, entries)[0], references, [])
 
     def has_variables_of(self, other: Self) -> bool:
@@ -143,7 +143,7 @@ def _engine_of(original: Any) -> dict[str, Any]:
     for name, value in vars(env).items():
         try:
             if is_mutable_data(value):
-                Pickler(Reach(), [], SHARED_BYTES[0]).dumps(value)
+                Pickler(SharedVariables(), [], SHARED_BYTES[0]).dumps(value)
         except CopyError:
             engine[name] = value
     return engine

@@ -31,7 +31,7 @@ from autonomy_gym.envs.model import Sampler, TabularModel
 from autonomy_gym.rollouts.environments.shared_state import (
     OUTWARD,
     TRUSTED,
-    Reach,
+    SharedVariables,
     is_code,
     is_python_class,
     package_of,
@@ -65,7 +65,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles one object, and notes the code that it comes with.
 
     Args:
-        reach: The code whose variables are copied separately.
+        followed: The code whose variables are copied separately.
         references: Collects what copies share with the original. None where they are made in
             another process.
         shared_bytes: Larger arrays are shared, and read-only in the copies.
@@ -75,7 +75,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(
         self,
-        reach: Reach,
+        followed: SharedVariables,
         references: list[Any] | None,
         shared_bytes: float,
         globals_by_id: Mapping[int, int] | None = None,
@@ -83,7 +83,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     ) -> None:
         self._file = _BoundedFile()
         super().__init__(self._file)
-        self._reach, self._references, self._shared_bytes = reach, references, shared_bytes
+        self._followed, self._references, self._shared_bytes = followed, references, shared_bytes
         self._globals_by_id, self._left_out = globals_by_id or {}, left_out
         self._storages: set[int] = set()
         self.code: list[Any] = []
@@ -116,7 +116,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if not is_code(item):
             return isinstance(item, _IMMUTABLE) or type(item) is object
         # A closure may hold its environment, and so belongs to each copy, as its globals do.
-        is_own = type(item) is FunctionType and item not in self._reach and not _is_importable(item)
+        is_own = (
+            type(item) is FunctionType and item not in self._followed and not _is_importable(item)
+        )
         self.code.append(item.__code__ if is_own else item)
         return not is_own
 

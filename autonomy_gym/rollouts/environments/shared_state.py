@@ -1,8 +1,8 @@
 """What an environment keeps outside itself: in classes, modules, closures and default arguments.
 
-A copy runs the same code as its original, and so would read and write the same variables. `Reach`
-finds those by following the names in the code, and a `Scope` gives them other values for as long
-as the copies play.
+A copy runs the same code as its original, and so would read and write the same variables. They are
+found by following the names in the code, and a `Scope` gives them other values for as long as the
+copies play.
 """
 
 import dis
@@ -22,6 +22,8 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+
+from autonomy_gym._utils.bytecode import with_nested
 
 # These reach other processes or machines, of which no copy can be made.
 OUTWARD = frozenset(
@@ -92,7 +94,7 @@ class Scope:
                 variable.set(value)
 
 
-class Reach:
+class SharedVariables:
     """The variables that some code can reach, outside trusted libraries."""
 
     def __init__(self) -> None:
@@ -265,18 +267,8 @@ def _is_dunder(name: str) -> bool:
 @lru_cache(maxsize=4096)
 def _names_in(code: CodeType) -> tuple[set[str], list[str], list[str]]:
     """All names and strings, the globals and the imported modules, with those of nested code."""
-    names, global_names, imports = set(code.co_names), [], []
-    for instruction in dis.get_instructions(code):
-        if instruction.opname.endswith("_GLOBAL"):
-            global_names.append(instruction.argval)
-        elif instruction.opname == "IMPORT_NAME":
-            imports.append(instruction.argval)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            nested = _names_in(constant)
-            names |= nested[0]
-            global_names += nested[1]
-            imports += nested[2]
-        elif isinstance(constant, str):
-            names.add(constant)
-    return names, global_names, imports
+    codes = list(with_nested(code))
+    steps = [step for part in codes for step in dis.get_instructions(part)]
+    names = {n for part in codes for n in (*part.co_names, *part.co_consts) if isinstance(n, str)}
+    global_names = [step.argval for step in steps if step.opname.endswith("_GLOBAL")]
+    return names, global_names, [step.argval for step in steps if step.opname == "IMPORT_NAME"]

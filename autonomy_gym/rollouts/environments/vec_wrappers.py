@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import (
     VecVideoRecorder,
 )
 
+from autonomy_gym._utils.private import last_raw_observation
 from autonomy_gym.rollouts.environments.copies import SHARED_BYTES, Snapshot
 from autonomy_gym.rollouts.environments.layers import vector_layers
 from autonomy_gym.rollouts.environments.pickling import CopyError
@@ -98,7 +99,7 @@ def wrappers_of(env: Any) -> list[Any]:
 
 def was_normalized(model: Any) -> bool:
     """Whether a model shows that it trained under VecNormalize. An off-policy one cannot."""
-    keeps_raw_observations = getattr(model, "_last_original_obs", None) is not None
+    keeps_raw_observations = last_raw_observation(model) is not None
     return keeps_raw_observations and not isinstance(model, OffPolicyAlgorithm)
 
 
