@@ -83,9 +83,12 @@ def test_sb3s_final_timestep():
 
 
 def test_numbas_option_against_reference_counting():
-    allocate = numba.njit(**private.WITHOUT_REFERENCE_COUNTS)(lambda: np.empty(1)[0])
-    with pytest.raises(numba.NumbaError, match="NRT required"):
-        allocate()
+    def allocate():
+        return np.zeros(1)[0]
+
+    assert numba.njit(allocate)() == 0
+    with pytest.raises(numba.TypingError, match="zeros"):
+        numba.njit(**private.WITHOUT_REFERENCE_COUNTS)(allocate)()
 
 
 def test_sb3s_worker_frame():
