@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 # Values that differ in any of these labels are different quantities.
-QUANTITY = ("method", "agent_state", "env_state")
+QUANTITY = ("method", "agent_state", "env_state", "source")
 
 
 class Curves:

@@ -119,7 +119,7 @@ class EmpowermentCallback(PeriodicCallback):
             self.run,
             timesteps,
             values,
-            {"env_state": self._meter.state_name, "source": self.evaluation.source},
+            {"env_state": self._meter.state_name},
         )
 
     def _headline_tags(self) -> list[str]:

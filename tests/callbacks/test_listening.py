@@ -23,7 +23,7 @@ import autonomy_gym as ag
 from autonomy_gym import wrappers
 from autonomy_gym.agents import RecurrentDQN
 from autonomy_gym.callbacks import AutonomyCallback
-from autonomy_gym.callbacks.periodic import MeasurementFailedWarning
+from autonomy_gym.callbacks.periodic import ChangedMethodWarning, MeasurementFailedWarning
 from tests.support import PATTERN, T_MAZE, Locked, RandomEnv, same_weights, small_lstm
 
 pytestmark = pytest.mark.filterwarnings("ignore::autonomy_gym.estimation.EstimationWarning")
@@ -250,3 +250,15 @@ def test_a_run_that_dies_leaves_no_listener_behind():
         model.learn(32, AutonomyCallback())
     gc.collect()
     assert not {"step", "reset"} & vars(model.get_env()).keys()
+
+
+def test_a_curve_never_mixes_the_two_sources(tmp_path):
+    model = small_lstm()
+    callbacks = [
+        AutonomyCallback(None, 32, n_steps=60, source=source, csv_path=tmp_path / "results.csv")
+        for source in ("rollouts", "training")
+    ]
+    model.learn(32, callbacks[0])
+    with pytest.warns(ChangedMethodWarning, match="source was rollouts and is now training"):
+        model.learn(32, callbacks[1], reset_num_timesteps=False)
+    assert [callback.results[-1].run for callback in callbacks] == [0, 1]
