@@ -14,6 +14,7 @@ from .estimation import Clusters as Clusters
 from .estimation import Estimator as Estimator
 from .estimation import Trajectories as Trajectories
 from .estimation import estimate as estimate
+from .estimation import estimate_gaussian as estimate_gaussian
 from .estimation import resolution_curve as resolution_curve
 from .information.measures import Measures as Measures
 from .information.pid.decomposition import decompose as decompose

@@ -7,6 +7,7 @@ from autonomy_gym.estimation.estimator import (
     estimate,
     resolution_curve,
 )
+from autonomy_gym.estimation.gaussian import estimate_gaussian
 from autonomy_gym.estimation.trajectories import Trajectories
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "Estimator",
     "Trajectories",
     "estimate",
+    "estimate_gaussian",
     "resolution_curve",
 ]

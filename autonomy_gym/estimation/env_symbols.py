@@ -69,7 +69,7 @@ def with_env_symbols(
     return replace(
         symbols,
         env=leaves,
-        description=f"{symbols.description}; E grouped by what it predicts",
+        description=f"{symbols.description}, and E grouped by what it predicts",
         invented=max(float(invented), 0.0),
         may_invent=bool(is_sparse) or _holds_names(env, group),
     )

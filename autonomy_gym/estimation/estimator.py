@@ -76,7 +76,7 @@ class Estimator:
             to_measures(terms, self.pid, reactive=samples.reactive, with_intervals=self.intervals),
             diagnostics=diagnose(samples, symbols, terms, discretizer.corrects_bias),
             blur=symbols.blur,
-            symbols=symbols.description or type(discretizer).__name__,
+            read_as=symbols.description or type(discretizer).__name__,
             history=self.history,
             agent_state=trajectories.agent_state,
             env_state=trajectories.env_state,

@@ -79,9 +79,9 @@ def bias_corrected(samples: Samples, symbols: Symbols, pid: str, rng: np.random.
     if settled.any():
         replicates[:, UNION], doubt_of_union, gap = _union(coarse, informations, pid)
         settled[UNION] = replicates[0, UNION]
-    values = _feasible(settled, pid)
+    values = feasible(settled, pid)
     # What a test could not tell from chance may still be there.
-    untold = np.abs(FIELDS_OF_TERMS @ (values - _feasible(replicates[0], pid)))
+    untold = np.abs(FIELDS_OF_TERMS @ (values - feasible(replicates[0], pid)))
     doubt_of_env = min(invented, values[TOTAL] - values[ENV]) + MODEL_MARGIN / 2 * invented
     widths = margins_of(replicates, doubt_of_union) + untold
     return Terms(values, widths, gap, float(remainders.max()), doubt_of_env)
@@ -169,7 +169,7 @@ def _without_chance(
     return settled
 
 
-def _feasible(values: Floats, pid: str) -> Floats:
+def feasible(values: Floats, pid: str) -> Floats:
     """Raise the total and clip the union, which are less certain than the sources' terms."""
     agent, env, total, union = values
     agent, env = max(agent, 0), max(env, 0)

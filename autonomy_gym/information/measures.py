@@ -20,33 +20,62 @@ MEASURE_ATOMS = {
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """What a result rests on. An exact result has no samples."""
+    """What a result rests on. An exact result has no samples.
+
+    Attributes:
+        n_samples: The number of triples (S', S, E).
+        n_agent_symbols: How many symbols of S occur. A Gaussian estimate has none.
+        n_env_symbols: How many symbols of E occur.
+        undersampled: There are too few samples for this many symbols.
+        under_resolved: Finer symbols would give other values.
+        gap: The solver's certified error, in bits.
+        advice: What to change, in plain words, if a flag is set.
+    """
 
     n_samples: int = 0
     n_agent_symbols: int = 0
     n_env_symbols: int = 0
     undersampled: bool = False
-    """There are too few samples for this many symbols."""
     under_resolved: bool = False
-    """Finer symbols would give other values."""
     gap: float = 0.0
-    """The solver's certified error, in bits."""
     advice: str = ""
-    """What to change, in plain words, if a flag is set."""
 
 
 @dataclass(frozen=True)
 class Measures:
-    """How the agent's next state S' depends on its state S and the environment's E, in bits."""
+    """How the agent's next state S' depends on its state S and the environment's E, in bits.
+
+    Attributes:
+        a_m: I(S'; S | E): what memory adds to the environment.
+        a_star: I(S'; S): what memory alone tells.
+        ntic: I(S'; E) − I(S'; E | S): non-trivial informational closure.
+        total: I(S'; S, E), the sum of the four atoms.
+        shared: What either S or E tells.
+        synergy: What only both together tell.
+        unique_agent: What only S tells.
+        unique_env: What only E tells.
+        diagnostics: The samples, the symbols, the flags and the advice.
+        history: m in A_m.
+        pid: The decomposition: "broja" or "sx".
+        agent_state: What S is.
+        env_state: What E is.
+        intervals: The 95% interval of each field, if it was estimated.
+        source: Where the steps come from: "rollouts", "training" or "given".
+        blur: The size of the noise that the memory was seen through. It is 0 for labels.
+        read_as: How the symbols were made. It is empty for an exact result.
+
+    Example:
+        >>> import autonomy_gym as ag
+        >>> xor = {(s ^ e, s, e): 0.25 for s in (0, 1) for e in (0, 1)}
+        >>> measures = ag.Measures.from_joint(xor)
+        >>> measures.a_m, measures.a_star, measures.synergy
+        (1.0, 0.0, 1.0)
+    """
 
     a_m: float
-    """I(S'; S | E): what memory adds to the environment."""
     a_star: float
-    """I(S'; S): what memory alone tells."""
     ntic: float
-    """I(S'; E) − I(S'; E | S): non-trivial informational closure."""
     total: float
-    """I(S'; S, E), the sum of the four atoms."""
     shared: float
     synergy: float
     unique_agent: float
@@ -59,7 +88,7 @@ class Measures:
     intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
     source: str = "given"
     blur: float = 0.0
-    symbols: str = ""
+    read_as: str = ""
 
     @classmethod
     def from_atoms(
@@ -119,13 +148,11 @@ class Measures:
         lines.append(f"S: {self.agent_state}. E: {self.env_state}. PID: {self.pid}.")
         if self.source != "given":
             lines.append(f"Source: {self.source}.")
-        if self.symbols:
-            lines.append(f"Blur: {self.blur:g}. Read as: {self.symbols}.")
+        if self.read_as:
+            lines.append(f"Read with blur {self.blur:g} as {self.read_as}.")
         if facts.n_samples:
-            lines.append(
-                f"Samples: {facts.n_samples:,}. "
-                f"Symbols: {facts.n_agent_symbols:,} of S, {facts.n_env_symbols:,} of E."
-            )
+            symbols = f" Symbols: {facts.n_agent_symbols:,} of S, {facts.n_env_symbols:,} of E."
+            lines.append(f"Samples: {facts.n_samples:,}.{symbols if facts.n_agent_symbols else ''}")
         return "\n".join(lines + textwrap.wrap(facts.advice, width=80))
 
 
