@@ -39,8 +39,8 @@ class Cells:
     blur: float
     metric: Floats
     """Distances are measured after this matrix is applied."""
-    coarse: Ints
-    """The coarser cell that each cell belongs to."""
+    coarse: Ints | None
+    """The coarser cell that each belongs to, if there are many."""
     residuals: Floats
     """Where in its cell each memory lies."""
     noise_share: float
@@ -57,7 +57,7 @@ class Cells:
         small = k_means(points, n_small, RADIUS * scale, rng, steps=1)
         noise = noise_axes(points, on_neighbors(points, small, samples))
         metric = np.eye(len(noise), dtype=np.float32) - (1 - DAMPING) * noise @ noise.T
-        noise_share, damped = variance(points @ noise), points @ metric
+        noise_share, damped = variance(points @ noise) / variance(points), points @ metric
         radius = RADIUS * scale * np.sqrt(variance(damped))
         if noise_share > NOISY:
             small = k_means(damped, n_small, radius, rng, steps=1)
@@ -73,12 +73,10 @@ class Cells:
         limit = limit or _affordable_cells(small, samples)
         fitted = rng.permutation(damped)[:MAX_FITTED]
         centers = means(fitted, k_means(fitted, limit, radius, rng, steps=3))
-        coarse_centers = means(fitted, k_means(fitted, N_COARSE_CELLS, radius, rng, steps=8))
-        coarse = (
-            relabel(nearest(centers, coarse_centers))
-            if len(centers) > N_COARSE_CELLS
-            else np.arange(len(centers))
-        )
+        coarse = None
+        if len(centers) > N_COARSE_CELLS:
+            wide = means(fitted, k_means(fitted, N_COARSE_CELLS, radius, rng, steps=8))
+            coarse = relabel(nearest(centers, wide))
         labels = nearest(damped, centers)
         residuals = points - means(points, labels)[labels]
         return cls("cells", points, centers, blur, metric, coarse, residuals, noise_share)
@@ -95,7 +93,7 @@ class Cells:
         """A cell for each label, with its memories moved to its center."""
         centers, identity = means(points, labels), np.eye(points.shape[1], dtype=np.float32)
         moved = centers[labels]
-        return cls(kind, moved, centers, blur, identity, np.arange(len(centers)), points - moved, 1)
+        return cls(kind, moved, centers, blur, identity, None, points - moved, 1)
 
     def locate(self, points: Floats) -> Ints:
         """The cell of each point."""
@@ -119,13 +117,16 @@ def _main_directions(units: Floats, least_spread: float, rng: np.random.Generato
 
 def _affordable_cells(cells: Ints, samples: Samples) -> int:
     """As many as leave enough samples for each cell, and for each step between two."""
-    n = len(samples)
     counts = np.bincount(combine(cells[samples.before], cells[samples.after]))
-    repeats = counts @ (counts - 1) / n
-    most = min(count(cells) * repeats / SAMPLES_PER_STEP, n / SAMPLES_PER_CELL, MAX_CELLS)
+    repeats = counts @ (counts - 1) / len(samples)
+    most = min(
+        count(cells) * repeats / SAMPLES_PER_STEP, len(samples) / SAMPLES_PER_CELL, MAX_CELLS
+    )
     return int(max(most, N_COARSE_CELLS))
 
 
 def _is_noise(within: Floats, points: Floats, cells: Ints, samples: Samples, faint: float) -> bool:
+    if variance(within) < faint**2:
+        return True
     noise = noise_axes(within, on_neighbors(points, cells, samples), least=0.1)
     return variance(within - within @ noise @ noise.T) < faint**2

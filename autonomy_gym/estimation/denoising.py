@@ -24,13 +24,17 @@ def on_neighbors(points: Floats, cells: Ints, samples: Samples) -> Iterator[Regr
         yield target, cells[source]
 
 
+def kurtosis(points: Floats) -> Floats:
+    """Of each centered column, less that of a Gaussian."""
+    squares = points * points
+    excess: Floats = (squares * squares).mean(axis=0) / squares.mean(axis=0) ** 2 - 3
+    return excess
+
+
 def has_structure(units: Floats) -> Bools:
     """Which centered units persist from step to step, or are not Gaussian."""
-    squares = units * units
-    variances = squares.mean(axis=0)
-    persistence = np.einsum("ij,ij->j", units[:-1], units[1:]) / len(units) / variances
-    kurtosis = np.einsum("ij,ij->j", squares, squares) / len(units) / variances**2 - 3
-    sigmas = np.maximum(np.abs(persistence), np.abs(kurtosis) / np.sqrt(24)) * np.sqrt(len(units))
+    persistence = np.einsum("ij,ij->j", units[:-1], units[1:]) / np.einsum("ij,ij->j", units, units)
+    sigmas = np.abs([persistence, kurtosis(units) / np.sqrt(24)]).max(axis=0) * np.sqrt(len(units))
     is_structured: Bools = sigmas > 4
     return is_structured
 

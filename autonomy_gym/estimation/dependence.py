@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from autonomy_gym._utils.jit import kernel
 from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation.labels import combine, count, count_elsewhere
 from autonomy_gym.estimation.samples import Samples
+from autonomy_gym.information.joint import number_pairs
 
 N_SHUFFLES = 24
-PSEUDOCOUNTS = np.array([[0.01], [0.3], [3.0], [30.0], [1000.0]])
+PSEUDOCOUNTS = (0.01, 0.3, 3.0, 30.0, 1000.0)
 
 
 def depends_on(
@@ -36,19 +38,30 @@ def held_out_gain(outcome: Ints, contexts: list[Ints], group: Ints) -> Floats:
     A sample is predicted from the counts of the other groups alone. Each context splits the one
     before it, and falls back on that one's prediction.
     """
-
-    def predict(context: Ints, fallback: Floats | float) -> Floats:
-        hits = count_elsewhere(combine(context, outcome), group)
-        trials = count_elsewhere(context, group)
-        chances = (hits + PSEUDOCOUNTS * fallback) / (trials + PSEUDOCOUNTS)
-        best: Floats = chances[np.log(chances).sum(axis=1).argmax()]
-        return best
-
-    chances = [predict(contexts[0], 1 / count(outcome))]
-    for context in contexts[1:]:
-        chances.append(predict(context, chances[-1]))
-    gains: Floats = np.log2(chances[1:] / chances[0])
+    chances = [np.full(len(outcome), 1 / count(outcome))]
+    for context in contexts:
+        chances.append(_predict(outcome, context, group, chances[-1]))
+    gains: Floats = np.log2(chances[2:] / chances[1])
     return gains
+
+
+@kernel
+def _predict(outcome: Ints, context: Ints, group: Ints, fallback: Floats) -> Floats:
+    """The chance of each outcome, with the pseudocount of `fallback` that predicts best."""
+    hits = count_elsewhere(number_pairs(context, outcome)[0], group)
+    trials = count_elsewhere(context, group)
+    best, most = 0.0, -np.inf
+    for pseudocount in PSEUDOCOUNTS:
+        score, product = 0.0, 1.0
+        for i in range(len(hits)):
+            product *= (hits[i] + pseudocount * fallback[i]) / (trials[i] + pseudocount)
+            # A logarithm for each sample would take most of the time.
+            if product < 1e-200:
+                score, product = score + np.log(product), 1.0
+        if score + np.log(product) > most:
+            best, most = pseudocount, score + np.log(product)
+    chances: Floats = (hits + best * fallback) / (trials + best)
+    return chances
 
 
 def held_out_information(memory: Ints, env: Ints, samples: Samples) -> Floats:

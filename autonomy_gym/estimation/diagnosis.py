@@ -27,54 +27,45 @@ GROUPED_ENV = (
 def diagnose(samples: Samples, symbols: Symbols, terms: Terms, corrects_bias: bool) -> Diagnostics:
     a_m = terms.values[TOTAL] - terms.values[ENV]
     is_env_coarse = terms.doubt_of_env > MAX_CORRECTION or (symbols.may_invent and a_m > MAX_GAIN)
-    resolution = symbols.advice or (GROUPED_ENV if is_env_coarse else "")
-    sampling = (
-        _sampling_advice(samples, terms, symbols)
-        if corrects_bias
-        else _bias_advice(samples, symbols)
-    )
-    if sampling and samples.memory.dtype.kind != "f" and samples.memory.shape[1] > 1:
-        sampling = f"{AMOUNTS} {sampling}"
-    n_symbols = len(np.unique(np.concatenate(symbols.draws)))
+    resolution = symbols.advice or GROUPED_ENV * bool(is_env_coarse)
+    shortage = _shortage(symbols, terms) if corrects_bias else _bias_of_counts(samples, symbols)
+
+    advice = [resolution]
+    if shortage:
+        may_be_amounts = samples.memory.dtype.kind != "f" and samples.memory.shape[1] > 1
+        more = "episodes" if samples.stratum.any() else "steps"
+        advice += [
+            AMOUNTS * may_be_amounts,
+            f"{len(samples):,} samples are too few: {shortage}. Record more {more}"
+            + ("." if corrects_bias else ", or use Clusters(), which corrects that bias."),
+        ]
+    n_symbols = len(np.unique(symbols.draws))
     return Diagnostics(
         n_samples=len(samples),
         n_agent_symbols=n_symbols,
         n_env_symbols=n_symbols if samples.reactive else len(np.unique(symbols.env)),
-        undersampled=bool(sampling),
+        undersampled=bool(shortage),
         under_resolved=bool(resolution),
         gap=terms.gap,
-        advice=f"{resolution} {sampling}".strip(),
+        advice=" ".join(filter(None, advice)),
     )
 
 
-def _bias_advice(samples: Samples, symbols: Symbols) -> str:
+def _bias_of_counts(samples: Samples, symbols: Symbols) -> str:
     triples = Triples.of(samples, symbols.draws, symbols.env)
     share = singleton_share(combine(triples.both, triples.after))
     if share <= MAX_SINGLETONS:
         return ""
-    return (
-        f"{len(samples):,} samples are too few: {share:.0%} of the triples occur only once, so the "
-        f"values are biased. {_record_more(samples)}, or use Clusters(), which corrects that bias."
-    )
+    return f"{share:.0%} of the triples occur only once, so the values are biased"
 
 
-def _sampling_advice(samples: Samples, terms: Terms, symbols: Symbols) -> str:
-    too_few = f"{len(samples):,} samples are too few"
-    # Cells of mere noise are sparsely filled too, but `symbols.advice` has vouched for them.
-    if symbols.coarse is not None and not terms.values.any():
+def _shortage(symbols: Symbols, terms: Terms) -> str:
+    # Cells of mere noise are sparsely filled too, but what they leave out has been checked.
+    if symbols.blur and not terms.values.any():
         return ""
     if terms.extrapolated > MAX_CORRECTION:
-        return (
-            f"{too_few} for this many symbols: {terms.extrapolated:.1f} bit of an entropy had to "
-            f"be extrapolated. {_record_more(samples)}."
-        )
-    if terms.margins.max() > MAX_MARGIN:
-        widest = terms.margins.max()
-        return (
-            f"{too_few}: values are uncertain by up to {widest:.2f} bit. {_record_more(samples)}."
-        )
+        return f"{terms.extrapolated:.1f} bit of an entropy had to be extrapolated"
+    # The jackknife overstates the spread of many fine cells.
+    if terms.margins.max() > (MAX_CORRECTION if symbols.redrawn else MAX_MARGIN):
+        return f"values are uncertain by up to {terms.margins.max():.2f} bit"
     return ""
-
-
-def _record_more(samples: Samples) -> str:
-    return f"Record more {'episodes' if samples.stratum.any() else 'steps'}"

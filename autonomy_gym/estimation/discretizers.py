@@ -13,11 +13,18 @@ from autonomy_gym.estimation.diagnosis import GROUPED_ENV, MAX_GAIN
 from autonomy_gym.estimation.labels import count, label_rows, singleton_share
 from autonomy_gym.estimation.samples import Samples, Symbols
 
-MAX_CLUSTERS = 1024
+MAX_CLUSTERS, MAX_BLUR = 1024, 100
 FEW_BINS = (
     "The memory has more structure than {:,} symbols show, so compare values at equal settings "
     "only. For a finer view, record more steps and pass more bins."
 )
+
+
+def check_blur(blur: object) -> float:
+    size = check_number("blur", blur, minimum=0)
+    if size > MAX_BLUR:
+        raise ValueError(f"blur must be at most {MAX_BLUR}, which hides everything, got {blur!r}.")
+    return size
 
 
 @runtime_checkable
@@ -41,6 +48,16 @@ class Bins:
         n_bins: The number of bins for each unit.
         bounds: The range that they divide, for all units alike. Values outside it go to the
             outermost bins. The default is the range of the memories at hand.
+
+    Raises:
+        ValueError: If an argument is out of range.
+
+    Example:
+        >>> import numpy as np
+        >>> import autonomy_gym as ag
+        >>> clock = np.arange(3001) % 4 / 4
+        >>> round(ag.estimate(clock, np.zeros(3000), ag.Bins(4, (0, 1))).a_m, 2)
+        2.0
     """
 
     n_bins: int = 15
@@ -98,11 +115,29 @@ def _bin(values: Floats, low: Array | float, high: Array | float, n_bins: int) -
 
 @dataclass(frozen=True)
 class Clusters:
-    """The default estimator: clusters of memories, with the bias of a finite sample removed.
+    """The default estimator: the measures of the memory seen through noise of a stated size.
+
+    The blurred memory is cut into cells, and the bias of a finite sample is removed. Integers, and
+    floats that repeat exactly at different steps, are labels and are not blurred.
 
     Args:
-        n_clusters: The most clusters to use. By default, a memory with separate states gets a
-            cluster for each, and any other is measured at one fixed resolution.
+        n_clusters: The most cells to use, up to 1,024. By default as many as the sample supports.
+        blur: The standard deviation of the noise in every direction, as a share of the spread of
+            the standardized units. Compare values at equal blur only.
+
+    Raises:
+        ValueError: If an argument is out of range.
+
+    Example:
+        >>> import numpy as np
+        >>> import autonomy_gym as ag
+        >>> rng = np.random.default_rng(0)
+        >>> clock = np.arange(3001) % 2 + rng.normal(0, 0.01, 3001)
+        >>> for blur in (0.1, 1.0):
+        ...     measures = ag.estimate(clock, np.zeros(3000), ag.Clusters(blur=blur))
+        ...     print(measures.blur, round(measures.a_m, 1))
+        0.1 1.0
+        1.0 0.2
     """
 
     n_clusters: int | None = None
@@ -110,7 +145,7 @@ class Clusters:
     corrects_bias: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "blur", check_number("blur", self.blur, minimum=0))
+        object.__setattr__(self, "blur", check_blur(self.blur))
         if self.n_clusters is not None:
             n_clusters = check_integer("n_clusters", self.n_clusters, maximum=MAX_CLUSTERS)
             object.__setattr__(self, "n_clusters", n_clusters)

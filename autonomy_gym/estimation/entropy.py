@@ -17,8 +17,9 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betaincinv, digamma, exp1, softmax
 
-from autonomy_gym._utils.types import Array, Floats, Ints
-from autonomy_gym.estimation.labels import combine, count, first_of_each
+from autonomy_gym._utils.jit import kernel
+from autonomy_gym._utils.types import Floats, Ints
+from autonomy_gym.estimation.labels import combine, count
 
 # The values that p may take.
 GRID = np.concatenate(
@@ -53,15 +54,20 @@ def conditional_entropy(
     The arrays may hold `n_draws` draws of each sample, laid end to end.
     Also returns the remainder: the part of the first value that is extrapolated.
     """
-    row, n, k, weights = _counts(outcome, context, group, n_draws)
-    sizes = np.bincount(row, weights)
-    digammas = digamma(np.arange(n.max() + 1).clip(min=1))
-    unbiased = np.bincount(row, weights * (digammas[n] - digammas[k])) / sizes
-    if not unbiased.any() and weights[(row == 0) & (n > 1)].sum() > sizes[0] / 2:
+    digammas = digamma(np.arange(len(outcome) + 1).clip(min=1))
+    # The remainder hardly depends on the last digits of a large count, so those are rounded off.
+    sizes = np.unique(np.exp(np.arange(0, np.log(len(outcome)) + COUNT_STEP, COUNT_STEP)).round())
+    bins = ((sizes[1:] + sizes[:-1]) / 2).searchsorted(np.arange(len(digammas)))
+    sums, table = _tally(combine(context, outcome), context, group, n_draws, digammas, bins)
+    totals = table.sum(axis=(1, 2))
+    unbiased = sums / totals
+    if not unbiased.any() and (table[0, 1:].sum() > totals[0] / 2 or not np.ptp(outcome)):
         return unbiased, 0.0
 
-    n, k, weights = _tally(row, n, k, weights)
-    shares = weights / sizes[:, None]
+    is_seen = table.any(axis=0)
+    n, k = (sizes[index] for index in np.nonzero(is_seen))
+    weights = table[:, is_seen]
+    shares = weights / totals[:, None]
     log_likelihood = np.outer(k - 1, np.log(GRID)) + np.outer(n - k, np.log1p(-GRID))
     likelihood = np.exp(np.maximum(log_likelihood - log_likelihood.max(axis=1, keepdims=True), -60))
     prior = _fit_prior(likelihood, weights * np.minimum(1, MAX_EVIDENCE / n), count(outcome))
@@ -70,44 +76,34 @@ def conditional_entropy(
     return (unbiased + remainder) / np.log(2), float(remainder[0] / np.log(2))
 
 
-def _counts(
-    outcome: Ints, context: Ints, group: Ints, n_draws: int
-) -> tuple[Ints, Ints, Ints, Ints]:
-    """Sets of samples with one n and k, and their sizes. Row r + 1 leaves out group r.
+@kernel
+def _tally(
+    cell: Ints, context: Ints, group: Ints, n_draws: int, digammas: Floats, bins: Ints
+) -> tuple[Floats, Floats]:
+    """The sum of ψ(n) − ψ(k), and the samples with each n and k: all, then without each group."""
+    n_rows, n_samples = group.max() + 2, len(cell) // n_draws
+    in_cell = np.zeros((cell.max() + 1, n_rows), np.int64)
+    in_context = np.zeros((context.max() + 1, n_rows), np.int64)
+    for i in range(len(cell)):
+        for row in range(n_rows):
+            in_cell[cell[i], row] += row != group[i] + 1
+            in_context[context[i], row] += row != group[i] + 1
 
-    A sample's other draws are no coincidences, and are not counted.
-    """
-    cell = combine(context, outcome)
-    twins = []
-    for labels in (context, cell):
-        draws = labels.reshape(n_draws, -1)
-        twins.append((draws[:, None] == draws).sum(axis=0).ravel() - 1)
-    kind = combine(cell, twins[0] * n_draws + twins[1])
-    example = first_of_each(kind)
-    sizes = counts_without_each_group(kind, group)
-    row, column = np.nonzero(sizes)
-    sample = example[column]
-    n, k = (
-        counts_without_each_group(labels, group)[row, labels[sample]] - own[sample]
-        for labels, own in zip((context, cell), twins, strict=True)
-    )
-    return row, n, k, sizes[row, column]
-
-
-def _tally(row: Ints, n: Ints, k: Ints, sizes: Ints) -> tuple[Ints, Ints, Array]:
-    """The distinct pairs (n, k), and how many samples of each row have each.
-
-    The remainder hardly depends on the last digits of a large count, so those are rounded off.
-    """
-    rounded = np.exp(np.round(np.log(np.arange(1, n.max() + 1)) / COUNT_STEP) * COUNT_STEP)
-    rounded = np.append(0, rounded.round().astype(int))
-    pair = combine(rounded[n], rounded[k])
-    example = first_of_each(pair)
-    weights = np.bincount(row * len(example) + pair, sizes, count(row) * len(example))
-    return rounded[n[example]], rounded[k[example]], weights.reshape(count(row), -1)
+    sums, table = np.zeros(n_rows), np.zeros((n_rows, bins[-1] + 1, bins[-1] + 1))
+    for i in range(len(cell)):
+        # A sample's other draws are no coincidences.
+        own_n = own_k = -1
+        for j in range(i % n_samples, len(cell), n_samples):
+            own_n, own_k = own_n + (context[j] == context[i]), own_k + (cell[j] == cell[i])
+        for row in range(n_rows):
+            if row != group[i] + 1:
+                n, k = in_context[context[i], row] - own_n, in_cell[cell[i], row] - own_k
+                sums[row] += digammas[n] - digammas[k]
+                table[row, bins[n], bins[k]] += 1
+    return sums, table
 
 
-def _remainder(n: Ints) -> Floats:
+def _remainder(n: Floats) -> Floats:
     """Σ_{v≥n} (1 − p)^v / v for each n and p: one term, and Euler-Maclaurin for the others."""
     sizes, index = np.unique(n, return_inverse=True)
     first, rate = sizes[:, None], -np.log1p(-GRID)

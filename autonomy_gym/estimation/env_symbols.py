@@ -12,18 +12,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from autonomy_gym._utils.types import Bools, Floats, Ints
+from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation import tree
 from autonomy_gym.estimation.cells import Cells
-from autonomy_gym.estimation.dependence import depends_on
-from autonomy_gym.estimation.env_variables import FEW, as_features, recurs, telling_columns
+from autonomy_gym.estimation.env_variables import FEW, Variables
 from autonomy_gym.estimation.geometry import nearest, variance
-from autonomy_gym.estimation.labels import combine, count, label_rows, recurring_share, relabel
+from autonomy_gym.estimation.labels import count, recurring_share, relabel
 from autonomy_gym.estimation.regression import predict
 from autonomy_gym.estimation.samples import Samples, Symbols
 from autonomy_gym.estimation.terms import Triples
 
-# A similar state is sought among at most this many.
 N_NEIGHBORS, MAX_CANDIDATES = 3, 3000
 # A squared distance, as a share of that between two random states.
 NEAR = 0.12
@@ -32,59 +30,43 @@ NEAR = 0.12
 def with_env_symbols(
     symbols: Symbols, cells: Cells, samples: Samples, rng: np.random.Generator
 ) -> Symbols:
-    """Complete the symbols of a memory with those of E."""
-    env, group = samples.env, samples.group
-    if count(samples.env_labels) <= FEW and recurs(env, samples.env_labels, group):
+    """Replace the distinct states in `symbols` by groups of them, where that is needed."""
+    group = samples.group
+    is_small = count(symbols.env) <= FEW and recurring_share(symbols.env, group) > 0.5
+    if is_small or samples.reactive or len(cells.centers) == 1:
         return symbols
-    after, before = (
-        symbols.coarsen(symbols.memory[rows]) for rows in (samples.after, samples.before)
-    )
-    target = cells.points[samples.after]
-    # A generator of its own, so that the draws below don't depend on what is left out.
-    kept = _columns_that_matter(
-        env, after, before, target - cells.points[samples.before], group, rng.spawn(1)[0]
-    )
-    labels = label_rows(env[:, kept])
-    if recurs(env[:, kept], labels, group):
-        return replace(symbols, env=labels)
 
-    features = as_features(env[:, kept], samples.env_is_nominal[kept], rng)
+    labels, target = symbols.coarsen(symbols.memory), cells.points[samples.after]
+    after, before = labels[samples.after], labels[samples.before]
+    every = Variables.of(samples)
+    # A generator of its own, so that the draws below don't depend on what is left out.
+    kept = every.that_matter(after, before, target - cells.points[samples.before], rng.spawn(1)[0])
+    if kept.recur():
+        return replace(symbols, env=kept.labels)
+
+    features = kept.features(rng)
     prediction = predict(features, target, samples, rng)
-    predicted = relabel(cells.coarse[cells.locate(prediction)])
+    predicted = relabel(symbols.coarsen(cells.locate(prediction)))
     leaves = tree.grow(predicted, features, after, before, group)
 
     neighbors = _similar_states(features, group, rng)
     # Successive steps and draws take turns among the neighbors, or their errors would repeat.
-    steps = np.arange(len(group))
-    turns = [
-        neighbors[(steps + draw) % len(neighbors), steps] for draw in range(len(symbols.draws))
-    ]
-    surrogates = [cells.read(prediction + (target - prediction)[rows], rng) for rows in turns]
+    steps, errors = np.arange(len(group)), target - prediction
+    turns = (neighbors[(steps + k) % len(neighbors), steps] for k in range(len(symbols.draws)))
     surrogate = replace(
-        Triples.of(samples, symbols.draws, leaves), after=np.concatenate(surrogates)
+        Triples.of(samples, symbols.draws, leaves),
+        after=np.concatenate([cells.read(prediction + errors[rows], rng) for rows in turns]),
     )
     invented = surrogate.given_env()[0][0] - surrogate.entropy(surrogate.both)[0][0]
     distances = ((features - features[neighbors[0]]) ** 2).sum(axis=1)
-    is_sparse = np.quantile(distances, 0.05) > NEAR * 2 * variance(features)
+    is_sparse = bool(np.quantile(distances, 0.05) > NEAR * 2 * variance(features))
     return replace(
         symbols,
         env=leaves,
         description=f"{symbols.description}, and E grouped by what it predicts",
         invented=max(float(invented), 0.0),
-        may_invent=bool(is_sparse) or _holds_names(env, group),
+        may_invent=is_sparse or every.hold_names(),
     )
-
-
-def _columns_that_matter(
-    env: Floats, after: Ints, before: Ints, moves: Floats, group: Ints, rng: np.random.Generator
-) -> Bools:
-    """Those that tell alone, and the discrete ones if they tell together, as in XOR."""
-    kept = telling_columns(env, after, before, moves, group)
-    wider = kept | [len(np.unique(column)) <= FEW for column in env.T]
-    given = combine(before, label_rows(env[:, kept]))
-    if (wider > kept).any() and depends_on(after, label_rows(env[:, wider]), given, rng):
-        return wider
-    return kept if kept.any() else ~kept
 
 
 def _similar_states(features: Floats, group: Ints, rng: np.random.Generator) -> Ints:
@@ -95,9 +77,3 @@ def _similar_states(features: Floats, group: Ints, rng: np.random.Generator) -> 
     distances = np.array([((features[rows] - features) ** 2).sum(axis=1) for rows in found])
     distances[group[found] == group] = np.inf
     return np.take_along_axis(found, distances.argsort(axis=0)[:N_NEIGHBORS], axis=0)
-
-
-def _holds_names(env: Floats, group: Ints) -> bool:
-    """Whether E holds names, such as hashes, which neither recur nor have neighbors."""
-    whole = (column for column in env.T if not (column % 1).any())
-    return any(recurring_share(label_rows(column), group) <= 0.5 for column in whole)

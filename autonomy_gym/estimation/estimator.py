@@ -26,7 +26,31 @@ class EstimationWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Estimator:
-    """The settings of `estimate`, checked at once. Call it on `Trajectories`; it never warns."""
+    """The settings of `estimate`, checked at once. Call it on `Trajectories`; it never warns.
+
+    Attributes:
+        discretizer: `Clusters()` by default. `Bins()` is the estimator of Ingel et al.
+        history: m in A_m: how many earlier states count as part of E.
+        pid: `"broja"` or `"sx"`.
+        burn_in: How many steps to drop from the start of each episode.
+        condition_on_time: Whether every measure is given the time step.
+        intervals: Whether to report 95% intervals.
+        seed: The same seed gives the same result.
+
+    Raises:
+        ValueError: If a setting is out of range.
+
+    Example:
+        >>> import numpy as np
+        >>> import autonomy_gym as ag
+        >>> bits = np.random.default_rng(0).integers(2, size=3000)
+        >>> parity = np.cumsum([0, *bits]) % 2
+        >>> estimator = ag.Estimator(ag.Clusters(blur=0.2))
+        >>> estimator.method
+        'Clusters(blur=0.2)'
+        >>> round(estimator(ag.Trajectories.from_episodes(parity, bits)).synergy, 1)
+        1.0
+    """
 
     discretizer: Discretizer | None = None
     history: int = 0
@@ -115,6 +139,21 @@ def estimate(
         intervals: Whether to report 95% intervals. `Bins` is faster without.
         reactive: Whether each memory is by construction a function of the state just read. A_m is
             then exactly 0, and `env_states` may be None.
+
+    Returns:
+        The eight fields with their intervals, and what they rest on.
+
+    Raises:
+        ValueError: If the arrays don't fit together, hold NaN, or give fewer than 10 samples.
+
+    Example:
+        >>> import numpy as np
+        >>> import autonomy_gym as ag
+        >>> bits = np.random.default_rng(0).integers(2, size=3000)
+        >>> parity = np.cumsum([0, *bits]) % 2
+        >>> measures = ag.estimate(parity, bits)
+        >>> round(measures.a_m, 1), round(measures.a_star, 1)
+        (1.0, 0.0)
     """
     estimator = Estimator(discretizer, history, pid, burn_in, condition_on_time, intervals, seed)
     return with_warning(
@@ -130,10 +169,29 @@ def with_warning(measures: Measures, stacklevel: int = 3) -> Measures:
 
 
 def resolution_curve(
-    trajectories: Trajectories, resolutions: Iterable[int] = (2, 4, 8, 16, 32, 64), **options: Any
+    trajectories: Trajectories,
+    resolutions: Iterable[int] = (2, 4, 8, 16, 32, 64),
+    *,
+    blur: float = Clusters.blur,
+    **options: Any,
 ) -> dict[int, Measures]:
-    """The measures with each number of clusters. `options` are those of `Estimator`.
+    """The measures with each number of cells. They level off where the cells are fine enough.
 
-    They level off where the clusters have caught all that matters in the memory.
+    Args:
+        trajectories: The recorded episodes.
+        resolutions: The most cells to use, for each result.
+        blur: As for `Clusters`.
+        **options: Those of `Estimator`.
+
+    Returns:
+        A result for each number of cells.
+
+    Example:
+        >>> import numpy as np
+        >>> import autonomy_gym as ag
+        >>> clock = ag.Trajectories.from_episodes(np.arange(3001) % 4 / 4, np.zeros(3000))
+        >>> curve = ag.resolution_curve(clock, (1, 4, 8))
+        >>> [round(measures.a_m, 1) for measures in curve.values()]
+        [0.0, 2.0, 2.0]
     """
-    return {n: Estimator(Clusters(n), **options)(trajectories) for n in resolutions}
+    return {n: Estimator(Clusters(n, blur), **options)(trajectories) for n in resolutions}

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import eigvalsh, solve
 
-from autonomy_gym._utils.checks import check_integer, check_number
+from autonomy_gym._utils.checks import check_integer
 from autonomy_gym._utils.threads import one_thread
 from autonomy_gym._utils.types import Floats
 from autonomy_gym.estimation.diagnosis import MAX_MARGIN
+from autonomy_gym.estimation.discretizers import check_blur
 from autonomy_gym.estimation.estimator import MAX_HISTORY, with_warning
 from autonomy_gym.estimation.geometry import covariance, principal_axes, standardize
 from autonomy_gym.estimation.inference import Terms, feasible, to_measures
@@ -65,7 +66,7 @@ def estimate_gaussian(
         >>> round(measures.a_m, 1)  # 4 units, each with -log2(1 - 0.6**2) / 2
         1.3
     """
-    blur = check_number("blur", blur, minimum=0)
+    blur = check_blur(blur)
     history = check_integer("history", history, minimum=0, maximum=MAX_HISTORY)
     samples = Samples.of(Trajectories.from_episodes(memory, env_states), history, 0, False)
     with one_thread():

@@ -61,6 +61,7 @@ def bias_corrected(samples: Samples, symbols: Symbols, pid: str, rng: np.random.
     remainders /= len(symbols.draws)
     # E holds what S seemed to add, as far as S added anything.
     invented = float(np.clip(informations[0, TOTAL] - informations[0, ENV], 0, symbols.invented))
+    own = informations[0].copy()
     informations[:, ENV] += invented
     informations *= min(_largest_entropy(triples) / max(informations[0].max(), ROUNDING), 1)
     # No resampling shows an event that never occurred, and its probability may be up to 3/n.
@@ -73,11 +74,13 @@ def bias_corrected(samples: Samples, symbols: Symbols, pid: str, rng: np.random.
 
     # Shuffling and the decomposition need neither the finest cells nor several draws.
     coarse = Triples.of(samples, [symbols.coarsen(symbols.memory)], symbols.env)
-    replicates = np.column_stack([informations, informations[:, :TOTAL].max(axis=1)])
+    stronger = informations[:, informations[0, :TOTAL].argmax()]
+    replicates = np.column_stack([informations, stronger + _most_unique(informations) / 2])
     small = 2 * (margins_of(replicates, 0) + 2 * remainders.max())
     settled, doubt_of_union, gap = _without_chance(replicates[0], small, coarse, rng), 0.0, 0.0
-    if settled.any():
-        replicates[:, UNION], doubt_of_union, gap = _union(coarse, informations, pid)
+    if _most_unique(settled[None])[0] > 0 or (settled.any() and pid != "broja"):
+        own = own if symbols.coarse is None else coarse.informations()[0][0]
+        replicates[:, UNION], doubt_of_union, gap = _union(coarse, own, informations, pid)
         settled[UNION] = replicates[0, UNION]
     values = feasible(settled, pid)
     # What a test could not tell from chance may still be there.
@@ -110,27 +113,35 @@ def to_measures(terms: Terms, pid: str, *, reactive: bool, with_intervals: bool)
     return replace(measures, intervals=intervals)
 
 
-def _union(coarse: Triples, informations: Floats, pid: str) -> tuple[Floats, float, float]:
+def _union(
+    coarse: Triples, own: Floats, informations: Floats, pid: str
+) -> tuple[Floats, float, float]:
     """The union, the bits of it that are in doubt, and the solver's gap.
 
     It is the stronger source's information, plus what is unique to the weaker one. That part keeps
-    its share of the most that it could be, in finer cells and without each group.
+    its share of the most that it could be, in finer cells and without each group. `own` holds
+    the other three terms of the coarse cells.
     """
     halves = replace(coarse, group=coarse.group % 2)
     counted, gap = halves.counted(pid, leave_out=True)
-    own = coarse.informations()[0][0]
     unique = counted[:, UNION] - counted[:, own[:TOTAL].argmax()]
     # Two halves show too little of the bias of sparse counts. The sources' terms tell how much.
     seen = bias(counted[:, :TOTAL], halves.sizes).sum()
     shortfall = np.clip((counted[0, :TOTAL] - own[:TOTAL]).sum() / max(seen, ROUNDING), 1, 3)
     correction = float(bias(unique, halves.sizes) * shortfall)
 
-    weaker, stronger = informations.T[np.argsort(informations[0, :TOTAL])]
-    most = np.minimum(weaker, informations[:, TOTAL] - stronger)
-    own_most = min(own[:TOTAL].min(), own[TOTAL] - own[:TOTAL].max())
+    stronger = informations[:, informations[0, :TOTAL].argmax()]
+    most, own_most = _most_unique(informations), _most_unique(own[None])[0]
     share = np.clip((unique[0] - correction) / max(own_most, ROUNDING), 0, 1)
     union = stronger + unique[0] - correction + share * (most - own_most)
     return union, abs(correction) + float(np.ptp(unique[1:])), gap
+
+
+def _most_unique(terms: Floats) -> Floats:
+    """For each row of terms, the most that can be unique to the source that is weaker at first."""
+    weaker, stronger = terms.T[np.argsort(terms[0, :TOTAL])]
+    most: Floats = np.minimum(weaker, terms[:, TOTAL] - stronger)
+    return most
 
 
 def _largest_entropy(triples: Triples) -> float:

@@ -60,7 +60,7 @@ def _waves(points: Floats, target: Floats, rng: np.random.Generator) -> Floats:
     if points.shape[1] > WAVE_DIMENSIONS:
         axes = np.linalg.svd(points.T @ target)[0]
         points = standardize(points @ axes[:, :WAVE_DIMENSIONS])
-    n_waves = min(N_WAVES, len(points) // 8)
+    n_waves = min(N_WAVES, 32 * 2 ** points.shape[1], len(points) // 8)
     frequencies = rng.standard_normal((points.shape[1], n_waves))
     frequencies *= np.geomspace(*FREQUENCIES, n_waves) / np.sqrt(max(points.shape[1], 1))
     phases = rng.uniform(0, 2 * np.pi, n_waves)

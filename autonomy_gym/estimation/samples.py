@@ -1,5 +1,6 @@
 """The triples (S', S, E) that a set of trajectories yields, and their symbols."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -101,7 +102,7 @@ class Symbols:
     """How the symbols were made, for the result to name."""
     blur: float = 0.0
     """The size of the noise that the memory was seen through."""
-    redrawn: tuple[Ints, ...] = ()
+    redrawn: Sequence[Ints] = ()
     """The memory's labels under other draws of that noise."""
     coarse: Ints | None = None
     """A coarser label for each label of the memory, where the decomposition needs no more."""

@@ -29,22 +29,33 @@ MAX_ROWS_PER_COLUMN = {True: 10, False: 100}
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
-    """Episodes of any lengths, laid end to end. Build them with `from_episodes` or `load`."""
+    """Episodes of any lengths, laid end to end. Build them with `from_episodes` or `load`.
+
+    Attributes:
+        memory: T+1 rows for each episode. Rows of integers are labels.
+        env_states: T rows for each episode.
+        env_is_nominal: The columns of `env_states` that hold codes, whose order means nothing.
+        lengths: Each episode's T.
+        agent_state: What the memory is.
+        env_state: What the states are.
+        reactive: Whether S' is a function of E by construction.
+        source: Where the steps come from: "rollouts" of a frozen agent, its "training", or "given".
+
+    Example:
+        >>> import autonomy_gym as ag
+        >>> ag.Trajectories.from_episodes([[0, 1, 0], [1, 1]], [["a", "b"], ["a"]]).save("two.npz")
+        >>> ag.Trajectories.load("two.npz").lengths.tolist()
+        [2, 1]
+    """
 
     memory: Array
-    """T+1 rows for each episode. Rows of integers are labels."""
     env_states: Floats
-    """T rows for each episode."""
     env_is_nominal: Bools
-    """The columns of `env_states` that hold codes, whose order means nothing."""
     lengths: Ints
-    """Each episode's T."""
     agent_state: str = "given"
     env_state: str = "given"
     reactive: bool = False
-    """Whether S' is a function of E by construction."""
     source: str = "given"
-    """Where the steps come from: "rollouts" of a frozen agent, its "training", or "given"."""
 
     def __post_init__(self) -> None:
         n_steps = self.lengths.sum()

@@ -104,10 +104,6 @@ class Network:
     def name(self) -> str:
         return f"{self.agent}, {self.task}"
 
-    @property
-    def is_on_our_task(self) -> bool:
-        return self.env().spec.namespace == "autonomy_gym"
-
     def path(self, file: str) -> Path:
         return FOLDER / f"{self.agent}-{self.task}".replace(" ", "-") / file
 
@@ -135,18 +131,23 @@ class Network:
         module.load_state_dict({name: start[name].lerp(end[name], progress) for name in end})
         return model
 
+    def record(self, n_steps: int, seed: int, progress: float = 1.0) -> ag.Trajectories:
+        model = self.model(progress)
+        return ag.record_trajectories(
+            model, self.env(), n_steps, env_state=self.env_state, seed=seed
+        )
+
     def rollouts(
         self, n_steps: int = N_SAMPLES, seed: int = 0, progress: float = 1.0
     ) -> ag.Trajectories:
         path = self.path(f"{self.env_state}-{n_steps}-{seed}-{progress:.2f}.npz")
         if not path.exists():
-            ag.record_trajectories(
-                self.model(progress), self.env(), n_steps, env_state=self.env_state, seed=seed
-            ).save(path)
+            self.record(n_steps, seed, progress).save(path)
         return ag.Trajectories.load(path)
 
-    def reference_rollouts(self) -> ag.Trajectories:
-        return self.rollouts(N_REFERENCE, seed=1_000_000)
+    def reference_rollouts(self, progress: float = 1.0) -> ag.Trajectories:
+        """Only those of the trained weights are kept, since each takes up to 30 MB."""
+        return (self.rollouts if progress == 1 else self.record)(N_REFERENCE, 1_000_000, progress)
 
 
 NETWORKS = [

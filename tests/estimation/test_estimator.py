@@ -196,6 +196,8 @@ def test_the_resolution_curve_levels_off_at_the_number_of_states():
         (lambda: Estimator(seed=None), "seed"),
         (lambda: ag.Clusters(0), "n_clusters"),
         (lambda: ag.Clusters(10**6), "n_clusters must be at most"),
+        (lambda: ag.Clusters(blur=-0.1), "blur"),
+        (lambda: ag.Clusters(blur=np.nan), "blur"),
         (lambda: ag.Bins(0), "n_bins"),
         (lambda: ag.Bins(bounds=(1, -1)), "bounds"),
         (lambda: ag.Bins(bounds=4.5), "bounds"),

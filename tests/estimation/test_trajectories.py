@@ -119,10 +119,42 @@ def test_the_one_reading_that_fits_is_taken(shape, arrange):
     assert measures.diagnostics.n_samples == n_episodes * n_steps
 
 
-def test_a_run_that_is_off_by_one_is_not_taken_for_short_episodes():
-    rng = np.random.default_rng(0)
-    with pytest.raises(ValueError, match="off by one"):
-        ag.estimate(rng.normal(size=(300, 5)), rng.normal(size=(300, 4)))
+@pytest.mark.parametrize("memory_type", [float, int])
+@pytest.mark.parametrize("env_type", [float, int])
+@pytest.mark.parametrize("arrange", [np.asarray, np.ndarray.tolist, pd.DataFrame])
+def test_a_matrix_that_fits_two_readings_is_refused(memory_type, env_type, arrange):
+    values = np.random.default_rng(0).normal(0, 3, (1000, 9))
+    memory, env = values[:, :5].astype(memory_type), values[:, 5:].astype(env_type)
+    with pytest.raises(ValueError, match=r"off by one.*memory\[\.\.\., None\]"):
+        Trajectories.from_episodes(arrange(memory), arrange(env))
+    assert len(Trajectories.from_episodes(memory[..., None], env).lengths) == 1000
+    assert len(Trajectories.from_episodes(arrange(memory), arrange(env[1:])).lengths) == 1
+
+
+def test_the_advice_for_a_missing_value_can_be_followed_in_a_table(xor):
+    table = pd.DataFrame({"bit": xor[2][0], "speed": 0.5})
+    table.loc[3, "speed"] = None
+    with pytest.raises(ValueError, match=r"step 3 .*fillna\(-1\)"):
+        Trajectories.from_episodes(xor[0][0], table)
+    assert Trajectories.from_episodes(xor[0][0], table.fillna(-1)).lengths.tolist() == [30]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([-0.0, 1.5, 0.0]),
+        np.array(["ab", "b", "ab"]),
+        np.array(["ab", "b", "ab"], np.dtypes.StringDType()),
+        np.array([None, "b", None]),
+        np.array([(1, -0.0), (1, 2), (1, 0)], np.dtype("i1, f8", align=True)),
+        np.eye(300, dtype=np.uint8)[[299, 298, 299]].reshape(3, 10, 10, 3),
+        np.eye(3, dtype=bool)[[0, 1, 0]][:, ::-1],
+    ],
+    ids=lambda values: str(values.dtype),
+)
+def test_equal_rows_of_any_type_get_one_label(values):
+    assert label_rows(values).tolist() == [0, 1, 0]
+    assert label_rows(values[:0]).tolist() == []
 
 
 def test_no_triple_spans_two_episodes_and_empty_ones_are_skipped():
