@@ -65,19 +65,21 @@ class FrozenModel(ABC):
         return performance(episodes)
 
     def reseed(self, stream: int = 0) -> None:
-        """Restart the global generators, so that two runs meet the same random numbers."""
+        """Restart the generators, so that two runs meet the same random numbers."""
         # Hashed, so that the agent's draws never repeat those of an environment with this seed.
         entropy = np.random.SeedSequence(self.seed, spawn_key=(stream,))
         seed_globals(int(entropy.generate_state(1)[0]), self._device)
+        self._rewind_own_generators()
 
     @contextmanager
     def _isolated(self) -> Iterator[None]:
         network = network_of(self.model)
         parameter = next(network.parameters(), None) if network is not None else None
         self._device = torch.device("cpu") if parameter is None else parameter.device
+        own = generators_among(getattr(self.model, "__dict__", {}).values())
         with (
             preserved_globals(self._device),
-            preserved_generators(generators_among(getattr(self.model, "__dict__", {}).values())),
+            preserved_generators(own) as self._rewind_own_generators,
             preserved_network(network),
         ):
             self.reseed()

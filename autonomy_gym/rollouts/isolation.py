@@ -39,13 +39,18 @@ def preserved_globals(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def preserved_generators(generators: Iterable[Any]) -> Iterator[None]:
+def preserved_generators(generators: Iterable[Any]) -> Iterator[Callable[[], None]]:
+    """Yields a function that takes them back to where they are now, as the end does."""
     restorers = [_state_and_setter(generator) for generator in generators]
-    try:
-        yield
-    finally:
+
+    def rewind() -> None:
         for state, restore in restorers:
             restore(state)
+
+    try:
+        yield rewind
+    finally:
+        rewind()
 
 
 def generators_among(values: Iterable[Any]) -> list[Any]:

@@ -10,6 +10,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
@@ -262,3 +263,15 @@ def test_a_curve_never_mixes_the_two_sources(tmp_path):
     with pytest.warns(ChangedMethodWarning, match="source was rollouts and is now training"):
         model.learn(32, callbacks[1], reset_num_timesteps=False)
     assert [callback.results[-1].run for callback in callbacks] == [0, 1]
+
+
+class OwnNormalize(VecNormalize):
+    pass
+
+
+def test_a_checkpoint_may_save_the_wrapper_that_is_heard(tmp_path):
+    saving = CheckpointCallback(32, str(tmp_path), save_vecnormalize=True)
+    model = small_lstm(OwnNormalize(make_vec_env("CartPole-v1")))
+    model.learn(32, [AutonomyCallback(source="training"), saving])
+    loaded = VecNormalize.load(next(tmp_path.glob("*.pkl")), make_vec_env("CartPole-v1"))
+    assert loaded.reset().shape == loaded.step([0])[0].shape == (1, 4)

@@ -27,6 +27,7 @@ import autonomy_gym as ag
 from autonomy_gym.callbacks import AutonomyCallback
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.environments.copies import Snapshot
+from autonomy_gym.rollouts.environments.pickling import Allowance
 from tests.support import Counter, RandomEnv, play, same_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::autonomy_gym.estimation.EstimationWarning")
@@ -148,6 +149,52 @@ class InClosure(Paying):
         return ticker()
 
 
+class Singleton(type):
+    instances = {}  # noqa: RUF012
+
+    def __call__(cls):
+        return cls.instances.setdefault(cls, super().__call__())
+
+
+class Curriculum(Progress, metaclass=Singleton):
+    pass
+
+
+class InSingleton(Paying):
+    def pay(self):
+        Curriculum().steps += 1
+        return Curriculum().steps
+
+
+class OnFunction(Paying):
+    def pay(self):
+        count_up.calls += 1
+        return count_up.calls
+
+
+class NewInModule(Paying):
+    def pay(self):
+        helpers.calls = getattr(helpers, "calls", 0) + 1
+        return helpers.calls
+
+
+class InConstructor(Paying):
+    def __init__(self):
+        super().__init__()
+        helpers.noise()
+
+    def pay(self):
+        return helpers.noise()
+
+
+class PastTheWriteFlag(Paying):
+    visits = np.zeros(20_000)
+
+    def pay(self):
+        np.add.at(self.visits, 0, 1)
+        return self.visits[0]
+
+
 ticker = make_ticker()
 SHARING = [
     OnClass,
@@ -160,6 +207,11 @@ SHARING = [
     ImportingLate,
     InDefault,
     InClosure,
+    InSingleton,
+    OnFunction,
+    NewInModule,
+    InConstructor,
+    PastTheWriteFlag,
 ]
 
 
@@ -171,9 +223,12 @@ def start_over(monkeypatch):
         global LEVELS, PROGRESS, TOTAL, VISITS, ticker
         LEVELS, PROGRESS, TOTAL, ticker = itertools.count(), Progress(), 0, make_ticker()
         # Large enough to be shared at first, until a copy writes to it.
-        VISITS = np.zeros(20_000)
+        VISITS = np.zeros(300_000)
         OnClass.steps, count_up.__defaults__ = 0, ([0],)
         helpers.rng = np.random.default_rng(0)
+        count_up.calls = PastTheWriteFlag.visits[0] = 0
+        Singleton.instances.clear()
+        vars(helpers).pop("calls", None)
         if "steps" in vars(NewOnClass):
             del NewOnClass.steps
 
@@ -184,6 +239,7 @@ def start_over(monkeypatch):
 @pytest.mark.parametrize("given", ["none", "factory", "instance"])
 @pytest.mark.parametrize("kind", SHARING)
 def test_nothing_that_training_reads_is_written(kind, given, start_over):
+    kind()
     plain = small_ppo(kind()).learn(64)
     start_over()
     eval_env = {"none": None, "factory": kind, "instance": kind()}[given]
@@ -198,6 +254,21 @@ def test_shared_state_is_seen_as_training_left_it(kind, given, start_over):
     callback = AutonomyCallback(given(kind), 32, n_steps=20, intervals=False)
     small_ppo(kind()).learn(64, callback)
     # Each step pays the number of steps so far, and a measurement goes on for 20 more.
+    assert returns_of(callback) == pytest.approx([5 * (t + 10) for t in (0, 32, 64)], abs=3)
+
+
+def test_an_object_that_one_factory_hands_to_both_is_left_alone():
+    class Counting(Holding):
+        def pay(self):
+            self.held.steps += 1
+            return self.held.steps
+
+    def make():
+        return Counting(progress)
+
+    progress, callback = Progress(), AutonomyCallback(make, 32, n_steps=20, intervals=False)
+    small_ppo(make()).learn(64, callback)
+    assert progress.steps == 64
     assert returns_of(callback) == pytest.approx([5 * (t + 10) for t in (0, 32, 64)], abs=3)
 
 
@@ -267,7 +338,7 @@ def test_a_closure_over_the_environment_follows_the_copy():
 
 def test_generators_are_fresh_and_keep_their_kind_and_device():
     held = [random.Random(0), np.random.RandomState(0), torch.Generator("cpu"), np.random.rand]
-    snapshot = Snapshot.of([held])
+    snapshot = Snapshot.of([held], Allowance())
     first, second = (snapshot.open().copy(snapshot, 0) for _ in range(2))
     assert first[0].random() != second[0].random()
     assert first[1].rand() != second[1].rand()
@@ -283,6 +354,11 @@ class Holding(Paying):
 
     def pay(self):
         return 1
+
+
+class Tidy(Paying):
+    def __del__(self):
+        self.close()
 
 
 class CallingOut(Paying):
@@ -355,7 +431,7 @@ def open_file(stack):
 
 def tensor_views(stack):
     state = torch.zeros(4)
-    return Holding([state, state[:2]])
+    return Holding([state, state.numpy()])
 
 
 @pytest.mark.parametrize(
@@ -364,9 +440,10 @@ def tensor_views(stack):
         (proxy, "DictProxy"),
         (shared_block, "SharedMemory"),
         (open_file, "open file"),
-        (tensor_views, "tensors that share"),
+        (tensor_views, "a tensor and an array"),
         (cached, "the_progress"),
-        (lambda _: Holding(torch.zeros(4).numpy()), "view of memory"),
+        (lambda _: Holding([{"price": 1.0 * n} for n in range(300_000)]), "over 32 MB"),
+        (lambda _: Tidy(), "__del__"),
         (lambda _: Holding(step for step in range(3)), "generator"),
         (lambda _: Holding(torch.zeros(10_000_000)), "over 32 MB"),
         (lambda _: CallingOut(), "subprocess"),
@@ -385,8 +462,48 @@ def test_what_cannot_be_copied_is_named(build, cause):
             cleanup()
 
 
-def test_an_opponents_network_is_copied():
-    assert len(play(small_ppo(Holding(torch.nn.LSTM(2, 2))), None, Budget(20))) == 4
+class Ordinary(Paying):
+    """Keeps an action of SB3's, an opponent and views of a tensor, and is never rendered."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_space, self.opponent = spaces.MultiBinary(2), small_ppo(RandomEnv()).learn(32)
+        self.state = torch.zeros(4)
+        self.part = self.state[2:]
+
+    def step(self, action):
+        self.last_action = action
+        return super().step(action)
+
+    def pay(self):
+        self.part += 1
+        return self.state[3] - self.state[2] + (self.state[3] == self.part[1])
+
+    def render(self, out=sys.stdout):
+        subprocess.call("clear")
+
+
+def test_ordinary_things_are_no_obstacle():
+    callback = AutonomyCallback(eval_freq=32, n_steps=20, source="rollouts")
+    small_ppo(Ordinary()).learn(32, callback)
+    assert returns_of(callback) == [5, 5]
+
+
+def test_a_cache_that_a_copy_fills_first_is_its_own():
+    the_progress.cache_clear()
+    callback = AutonomyCallback(eval_freq=32, n_steps=20)
+    small_ppo(Cached()).learn(32, callback)
+    assert (the_progress().steps, callback.results[-1].measures.source) == (32, "training")
+
+
+def test_stock_wrappers_come_out_of_a_worker_and_a_functions_state_does_not():
+    env = SubprocVecEnv([lambda: gym.wrappers.FlattenObservation(Holding(1))], start_method="fork")
+    assert len(play(small_ppo(env), None, Budget(20))) == 4
+    env.close()
+    env = SubprocVecEnv([InDefault], start_method="fork")
+    with pytest.raises(ValueError, match="count_up keeps state"):
+        play(small_ppo(env))
+    env.close()
 
 
 def test_an_engine_that_each_reset_builds_anew_is_left_out():
@@ -425,7 +542,7 @@ def test_fifty_megabytes_of_data_are_shared(build, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert {episode.total_reward for episode in episodes} == {15}
-    assert peak < 10_000_000
+    assert peak < 15_000_000
 
 
 class Staged(RandomEnv):

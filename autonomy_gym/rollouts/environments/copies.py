@@ -9,11 +9,19 @@ from importlib import import_module
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, Self
 
+import gymnasium as gym
 from gymnasium.utils import EzPickle
 
 from autonomy_gym.rollouts.environments.layers import Env, layers
-from autonomy_gym.rollouts.environments.pickling import CopyError, Pickler, Reference, Unpickler
+from autonomy_gym.rollouts.environments.pickling import (
+    Allowance,
+    CopyError,
+    Pickler,
+    Reference,
+    Unpickler,
+)
 from autonomy_gym.rollouts.environments.shared_state import (
+    PLAYING,
     UNSET,
     Scope,
     SharedVariables,
@@ -21,9 +29,6 @@ from autonomy_gym.rollouts.environments.shared_state import (
     is_code,
     is_mutable_data,
 )
-
-# Arrays above the first of these sizes are shared. If a copy writes to one, the next size is tried.
-SHARED_BYTES = (64_000, 4_000_000, float("inf"))
 
 Entry = tuple[Any, str, Any]
 """A variable's owner, its name and its value."""
@@ -38,11 +43,10 @@ class Snapshot:
     references: list[Any]
     engines: list[list[str]]
     """For each environment, the attributes that its copies lack until they are reset."""
+    largest_bytes: int = 0
 
     @classmethod
-    def of(
-        cls, originals: Sequence[Any], shared_bytes: float = SHARED_BYTES[0], *, sent: bool = False
-    ) -> Self:
+    def of(cls, originals: Sequence[Any], allowance: Allowance, *, sent: bool = False) -> Self:
         """Take a snapshot. One that will be `sent` to another process shares nothing."""
         shared = SharedVariables()
         shared.add(type(layer) for original in originals for layer in layers(original))
@@ -50,19 +54,25 @@ class Snapshot:
         left_out = frozenset(id(part) for engine in engines for part in engine.values())
         while True:
             references: list[Any] | None = None if sent else []
-            first = Pickler(shared, references, shared_bytes)
+            first = Pickler(shared, references, allowance)
             entries = _to_send(shared.variables) if sent else [*map(_entry, shared.variables)]
             variables, by_id = _dump_variables(first, entries)
             if any(id(layer) in by_id for original in originals for layer in layers(original)):
                 raise CopyError("its code finds the original through a global")
-            others = [Pickler(shared, references, shared_bytes, by_id, left_out) for _ in originals]
+            others = [Pickler(shared, references, allowance, by_id, left_out) for _ in originals]
             dumps = [pickler.dumps(item) for pickler, item in zip(others, originals, strict=True)]
             # The objects may have brought more code, and that more variables.
             has_grown = shared.add(code for pickler in (first, *others) for code in pickler.code)
             if shared.obstacles:
                 raise CopyError(f"it uses {shared.obstacles[0]}, whose state cannot be copied")
             if not has_grown:
-                return cls(dumps, variables, references or [], [*map(list, engines)])
+                break
+        if any(p.holds_foreign_view and p.holds_native_object for p in others):
+            raise CopyError("it holds a view of memory that a simulator owns")
+        if sent and shared.stateful_functions:
+            raise CopyError(f"its worker's function {shared.stateful_functions[0]} keeps state")
+        largest = max((pickler.n_bytes for pickler in others), default=0)
+        return cls(dumps, variables, references or [], [*map(list, engines)], largest)
 
     @classmethod
     def of_variables(cls, envs: Iterable[Env], unless_held_by: Any) -> Self:
@@ -70,21 +80,27 @@ class Snapshot:
 
         An object that `unless_held_by` holds is left as it is, since that would miss its copy.
         """
-        shared, held = SharedVariables(), _reachable(unless_held_by)
-        shared.add(filter(is_code, _reachable(list(envs)).values()))
+        trained, held = _reachable(list(envs)), _reachable(unless_held_by, closures=False)
+        shared, theirs = (SharedVariables([*PLAYING, "__init__", "close"]) for _ in range(2))
+        shared.add(filter(is_code, trained.values()))
+        # A factory may hand the new environments an object that those of training hold too.
+        theirs.add(filter(is_code, held.values()))
+        for variable in theirs.variables:
+            if id(value := variable.get()) in trained and not isinstance(value, gym.Env):
+                shared.add_variable(variable.owner, variable.name)
         while True:
             entries, code = [], []
             for variable in shared.variables:
                 entries.append(_entry(variable, is_copied=False))
                 if id(variable.get()) not in held:
-                    trial = Pickler(shared, [], SHARED_BYTES[1])
+                    trial = Pickler(shared, [], Allowance(arrays=sys.maxsize))
                     with suppress(CopyError):
                         trial.dumps(_entry(variable))
                         entries[-1] = _entry(variable)
                         code += trial.code
             if not shared.add(code):
                 references: list[Any] = []
-                pickler = Pickler(shared, references, SHARED_BYTES[1])
+                pickler = Pickler(shared, references, Allowance(sys.maxsize, sys.maxsize))
                 return cls([], _dump_variables(pickler, entries)[0], references, [])
 
     def has_variables_of(self, other: Self) -> bool:
@@ -143,7 +159,7 @@ def _engine_of(original: Any) -> dict[str, Any]:
     for name, value in vars(env).items():
         try:
             if is_mutable_data(value):
-                Pickler(SharedVariables(), [], SHARED_BYTES[0]).dumps(value)
+                Pickler(SharedVariables(), [], Allowance()).dumps(value)
         except CopyError:
             engine[name] = value
     return engine
@@ -185,7 +201,7 @@ def _dump_variables(pickler: Pickler, entries: list[Entry]) -> tuple[bytes, dict
     return pickler.dumps(objects), {id(item): place for place, item in enumerate(objects)}
 
 
-def _reachable(root: Any) -> dict[int, Any]:
+def _reachable(root: Any, *, closures: bool = True) -> dict[int, Any]:
     """By id, the objects that `root` holds, without passing through classes or globals."""
     found, pending = {}, [root]
     while pending:
@@ -194,7 +210,7 @@ def _reachable(root: Any) -> dict[int, Any]:
             continue
         found[id(item)] = item
         if isinstance(item, FunctionType):
-            pending += [item.__closure__, item.__defaults__]
+            pending += [item.__closure__, item.__defaults__] * closures
         elif not isinstance(item, type | ModuleType):
             pending += gc.get_referents(item)
     return found

@@ -19,7 +19,7 @@ from autonomy_gym._utils.private import episode_limit
 from autonomy_gym.rollouts.environments.batches import Batch, LocalBatch, VectorBatch, new_game
 from autonomy_gym.rollouts.environments.copies import Snapshot, check_engines
 from autonomy_gym.rollouts.environments.layers import Env, EnvLike, Perturbation, is_wrapped, layers
-from autonomy_gym.rollouts.environments.pickling import CopyError
+from autonomy_gym.rollouts.environments.pickling import Allowance, CopyError
 from autonomy_gym.rollouts.environments.sources import (
     WHAT_TO_PASS,
     Borrowed,
@@ -59,7 +59,7 @@ class EvaluationEnvs:
         self._source, given = open_source(chosen, training)
         self._is_training = given is not None and is_trained_on(given, training)
         self.stack = WrapperStack(choose_wrappers(given, training))
-        self._plays_in_turn: bool | None = None
+        self._is_new, self._plays_in_turn = True, False
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -68,10 +68,15 @@ class EvaluationEnvs:
         training = None if self._is_training else self._training
         if training and is_wrapped(training, NormalizeObservation):
             self._normalization = training.get_attr("obs_rms", 0)[0]
-        if self._plays_in_turn is None:
-            self._plays_in_turn = False
-            with preserved_generators([np.random]), self.in_use():
+        if self._is_new:
+            self._is_new = False
+            with preserved_generators([np.random]), self._in_scope():
                 self._plays_in_turn = self.attempt(self._follows_a_list)
+        with self._in_scope():
+            yield
+
+    @contextmanager
+    def _in_scope(self) -> Iterator[None]:
         with ExitStack() as self._scopes:
             self._enter_scopes()
             yield
@@ -95,7 +100,7 @@ class EvaluationEnvs:
         """Raise now if the training environment will be impossible to copy once it has played."""
         if self._is_training:
             try:
-                check_engines(Snapshot.of(self._take(0, 1)))
+                check_engines(Snapshot.of(self._take(0, 1), Allowance()))
             except CopyError as error:
                 raise UncopyableError(str(error)) from error
 

@@ -2,7 +2,7 @@
 
 A Python object is copied attribute by attribute. Its own way of pickling is passed over, as that
 may drop state or hand out a second handle on the same thing. Only the objects of trusted libraries
-pickle themselves, and an array must own its memory or be a view of one that does.
+pickle themselves, and views of an array or a tensor stay views.
 """
 
 import copy
@@ -32,13 +32,18 @@ from autonomy_gym.rollouts.environments.shared_state import (
     OUTWARD,
     TRUSTED,
     SharedVariables,
+    is_cache,
     is_code,
+    is_mutable_data,
     is_python_class,
     package_of,
 )
 from autonomy_gym.rollouts.isolation import GENERATOR_TYPES, generator_maker
 
-MAX_BYTES = 32_000_000
+# A larger array is shared once a copy has used up its allowance.
+SMALL_ARRAY_BYTES = 64_000
+# About what Python needs for an object, beyond its pickle.
+OBJECT_BYTES = 40
 
 # They watch an environment without changing it, and some write files or open windows.
 BYSTANDERS = (
@@ -50,6 +55,9 @@ BYSTANDERS = (
 )
 _IMMUTABLE = (EnvSpec, Sampler, TabularModel, np.dtype, Enum)
 _DISPLAYS = {"pygame": ("Clock", "Font", "Surface"), "gymnasium": ("MujocoRenderer",)}
+# Their objects hand out arrays that lie in their own memory.
+_OWNERS_OF_VIEWS = ("Box2D", "ale_py", "mujoco", "pygame")
+_TENSOR_AND_ARRAY = "it holds a tensor and an array that share their memory"
 _ATOMS = frozenset((bool, bytes, dict, float, int, list, str, tuple, type(None)))
 
 
@@ -61,6 +69,14 @@ class CopyError(ValueError):
         return " ".join(str(self.args[0]).split())
 
 
+@dataclass(frozen=True)
+class Allowance:
+    """The bytes that one copy may take: in arrays that could be shared, and in all."""
+
+    arrays: int = 400_000
+    total: int = 32_000_000
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles one object, and notes the code that it comes with.
 
@@ -68,7 +84,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         followed: The code whose variables are copied separately.
         references: Collects what copies share with the original. None where they are made in
             another process.
-        shared_bytes: Larger arrays are shared, and read-only in the copies.
+        allowance: Arrays beyond it are shared, and read-only in the copies.
         globals_by_id: The objects that were pickled with those variables, and their numbers.
         left_out: The ids of objects in whose place the copies hold None, or an empty list.
     """
@@ -77,16 +93,23 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self,
         followed: SharedVariables,
         references: list[Any] | None,
-        shared_bytes: float,
+        allowance: Allowance,
         globals_by_id: Mapping[int, int] | None = None,
         left_out: frozenset[int] = frozenset(),
     ) -> None:
-        self._file = _BoundedFile()
+        self._file = _BoundedFile(allowance.total)
         super().__init__(self._file)
-        self._followed, self._references, self._shared_bytes = followed, references, shared_bytes
+        self._followed, self._references, self._spare = followed, references, allowance.arrays
         self._globals_by_id, self._left_out = globals_by_id or {}, left_out
-        self._storages: set[int] = set()
+        self._is_own_array: dict[int, bool] = {}
+        self._storages: dict[int, torch.Tensor | None] = {}
+        """By address. None for one that an array lies in."""
         self.code: list[Any] = []
+        self.holds_foreign_view = self.holds_native_object = False
+
+    @property
+    def n_bytes(self) -> int:
+        return self._file.n_bytes
 
     def dumps(self, item: Any) -> bytes:
         """All that has been pickled so far, with `item` at the end."""
@@ -97,6 +120,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._file.getvalue()
 
     def persistent_id(self, item: Any) -> Any:
+        self._file.n_bytes += OBJECT_BYTES
         if id(item) in self._left_out:
             return "left out", type(item) is list
         if id(item) in self._globals_by_id:
@@ -114,16 +138,19 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _is_shared(self, item: Any) -> bool:
         if not is_code(item):
-            return isinstance(item, _IMMUTABLE) or type(item) is object
+            is_console = item is sys.stdout or item is sys.stderr
+            return isinstance(item, _IMMUTABLE) or type(item) is object or is_console
         # A closure may hold its environment, and so belongs to each copy, as its globals do.
         is_own = (
             type(item) is FunctionType and item not in self._followed and not _is_importable(item)
         )
         self.code.append(item.__code__ if is_own else item)
-        return not is_own
+        return not (is_own or is_mutable_data(item))
 
     def reducer_override(self, item: Any) -> Any:
         kind: Any = type(item)
+        if is_cache(item) and self._references is not None:
+            return _empty_cache, (Reference(item),)
         if is_code(item):
             if isinstance(item, type) and _is_in_script(item):
                 # Sent from a worker by value, it would overwrite the user's own class.
@@ -143,16 +170,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return partial(Monitor, info_keywords=item.info_keywords), (item.env,)
         if kind.__name__ in _DISPLAYS.get(package_of(kind), ()):
             if kind.__name__ == "Surface" and self._references is not None:
-                self._file.count(item.get_pitch() * item.get_height())
+                self._file.n_bytes += item.get_pitch() * item.get_height()
                 return copy.copy, (Reference(item),)
             return _Absent, (kind.__name__,)
-        # A parameter pickles its data as a plain tensor, which comes here in turn.
-        if isinstance(item, torch.Tensor) and not isinstance(item, torch.nn.Parameter):
-            self._check_tensor(item)
-        elif isinstance(item, io.IOBase) and not isinstance(item, io.StringIO | io.BytesIO):
+        if kind is torch.Tensor and item.layout is torch.strided:
+            return self._reduce_tensor(item)
+        if isinstance(item, io.IOBase) and not isinstance(item, io.StringIO | io.BytesIO):
             raise CopyError("it holds an open file")
-        elif _is_copied_by_attributes(kind) and not isinstance(item, Enum):
+        if _is_copied_by_attributes(kind) and not isinstance(item, Enum):
+            if hasattr(kind, "__del__"):
+                raise CopyError(f"a copy of its {kind.__name__} would run __del__")
             return object.__new__, (kind,), _attributes(item), None, None, _set_attributes
+        self.holds_native_object |= package_of(kind) in _OWNERS_OF_VIEWS
         return super().reducer_override(item)
 
     def _reduce_array(self, array: Array) -> Any:
@@ -162,27 +191,41 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             last = owner
             owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
         memory = None if root.base is None else last
-        if not isinstance(memory, bytes | bytearray | mmap.mmap | None) and root.flags.writeable:
-            raise CopyError("it holds a view of memory that a simulator or a tensor owns")
-        if root.nbytes > self._shared_bytes and self._references is not None and _is_flat(array):
+        if isinstance(memory, torch.Tensor):
+            if self._storages.setdefault(memory.untyped_storage().data_ptr(), None) is not None:
+                raise CopyError(_TENSOR_AND_ARRAY)
+        elif not isinstance(memory, bytes | bytearray | mmap.mmap | None):
+            self.holds_foreign_view = True
+        if id(root) not in self._is_own_array:
+            is_own = root.nbytes <= max(self._spare, SMALL_ARRAY_BYTES) or self._references is None
+            self._is_own_array[id(root)] = is_own = is_own or not _is_flat(root)
+            self._spare -= is_own * root.nbytes
+        if not self._is_own_array[id(root)]:
             return _read_only, (Reference(array),)
         if array.dtype.hasobject or not array.size:
             return NotImplemented
-        if root.nbytes > MAX_BYTES:
-            self._file.count(root.nbytes)
+        self._file.check_room_for(root.nbytes)
         if root is array or type(array) is not np.ndarray or not root.flags.forc:
             return NotImplemented
         # Pickle would give the view data of its own, and writes would no longer reach its base.
         offset = array.ctypes.data - root.ctypes.data
         return _view, (root, offset, array.shape, array.strides, array.dtype)
 
-    def _check_tensor(self, tensor: torch.Tensor) -> None:
+    def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
         storage = tensor.untyped_storage()
-        if storage.nbytes() > MAX_BYTES:
-            self._file.count(storage.nbytes())
-        if storage.nbytes() and storage.data_ptr() in self._storages:
-            raise CopyError("it holds tensors that share their memory")
-        self._storages.add(storage.data_ptr())
+        if not storage.nbytes():
+            return NotImplemented
+        if storage.data_ptr() not in self._storages:
+            self._file.check_room_for(storage.nbytes())
+            self._storages[storage.data_ptr()] = tensor.new_empty(0, dtype=torch.uint8).set_(
+                storage
+            )
+        if (whole := self._storages[storage.data_ptr()]) is None:
+            raise CopyError(_TENSOR_AND_ARRAY)
+        if whole is tensor:
+            return NotImplemented
+        place = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+        return _tensor_in, (whole, tensor.dtype, *place, tensor.requires_grad)
 
 
 class Unpickler(pickle.Unpickler):
@@ -204,15 +247,17 @@ class Unpickler(pickle.Unpickler):
 
 
 class _BoundedFile(io.BytesIO):
-    n_bytes = 0
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self._limit, self.n_bytes = limit, 0
 
-    def count(self, n_bytes: int) -> None:
-        self.n_bytes += n_bytes
-        if self.n_bytes > MAX_BYTES:
-            raise CopyError(f"each copy would take over {MAX_BYTES / 1e6:.0f} MB")
+    def check_room_for(self, n_bytes: int) -> None:
+        if self.n_bytes + n_bytes > self._limit:
+            raise CopyError(f"each copy would take over {self._limit / 1e6:.0f} MB")
 
     def write(self, data: Any) -> int:
-        self.count(memoryview(data).nbytes)
+        self.n_bytes += memoryview(data).nbytes
+        self.check_room_for(0)
         return super().write(data)
 
 
@@ -292,6 +337,17 @@ def _find_in_script(name: str) -> Any:
 
 def _itself(item: Any) -> Any:
     return item
+
+
+def _empty_cache(cache: Any) -> Any:
+    return lru_cache(**cache.cache_parameters())(cache.__wrapped__)
+
+
+def _tensor_in(
+    whole: torch.Tensor, dtype: Any, offset: int, shape: Any, strides: Any, requires_grad: bool
+) -> torch.Tensor:
+    tensor = whole.new_empty(0, dtype=dtype).set_(whole.untyped_storage(), offset, shape, strides)
+    return tensor.requires_grad_(requires_grad)
 
 
 def _is_flat(array: Array) -> bool:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -15,7 +16,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from autonomy_gym.envs.making import make_env
-from autonomy_gym.rollouts.environments.copies import SHARED_BYTES, Copier, Snapshot, check_engines
+from autonomy_gym.rollouts.environments.copies import Copier, Snapshot, check_engines
 from autonomy_gym.rollouts.environments.layers import (
     Env,
     EnvLike,
@@ -23,13 +24,15 @@ from autonomy_gym.rollouts.environments.layers import (
     local_envs,
     vector_layers,
 )
-from autonomy_gym.rollouts.environments.pickling import CopyError
+from autonomy_gym.rollouts.environments.pickling import Allowance, CopyError
 from autonomy_gym.rollouts.environments.shared_state import Scope
 from autonomy_gym.rollouts.environments.workers import call_in_workers
 from autonomy_gym.rollouts.isolation import GENERATOR_TYPES, generator_maker
 
 MAX_LANES = 128
-MAX_BYTES_IN_COPIES = 128_000_000
+MAX_BYTES_IN_COPIES, MAX_BYTES_OF_GROWN = 128_000_000, 500_000_000
+# Workers can share nothing, so they divide one allowance, but each may send this much.
+MIN_BYTES_SENT = 4_000_000
 
 WHAT_TO_PASS = (
     "Pass a separate environment to measure on (the callback's eval_env): an id, a function that "
@@ -81,13 +84,15 @@ class Copies(Source):
 
     def __init__(self, original: Any) -> None:
         self.original: Any = vector_layers(original)[-1]
-        self._shared_bytes = list(SHARED_BYTES)
+        self._allowance = Allowance()
         self._checked_engines: list[list[list[str]]] = []
 
     def refresh(self) -> None:
         snapshots = self._take_snapshots()
-        sizes = [len(dump) for snapshot in snapshots for dump in snapshot.originals]
-        self.max_lanes = min(MAX_LANES, MAX_BYTES_IN_COPIES // max(sizes))
+        largest = max(snapshot.largest_bytes for snapshot in snapshots)
+        self.max_lanes = min(MAX_LANES, max(MAX_BYTES_IN_COPIES // largest, 1))
+        # Once copies are in use, an environment that grows is better copied slowly than not at all.
+        self._allowance = replace(self._allowance, total=MAX_BYTES_OF_GROWN)
         self._originals = [(s, index) for s in snapshots for index in range(len(s.originals))]
         self._copiers: dict[bytes, Copier] = {}
         for snapshot in snapshots:
@@ -100,8 +105,8 @@ class Copies(Source):
 
     def share_less(self) -> bool:
         """Give copies more arrays of their own from the next `refresh` on, if that is possible."""
-        del self._shared_bytes[0]
-        return bool(self._shared_bytes)
+        self._allowance = replace(self._allowance, arrays=4 * self._allowance.arrays)
+        return self._allowance.arrays <= Allowance.total
 
     def take(self, first_episode: int, n_lanes: int) -> list[Env]:
         envs, used = [], Counter[int]()
@@ -121,11 +126,12 @@ class Copies(Source):
         original, kind = self.original, type(self.original)
         # A subclass may step differently, which copies of its environments would not reproduce.
         if not issubclass(kind, VecEnv) or _steps_like(kind, DummyVecEnv):
-            return [Snapshot.of(local_envs(original), self._shared_bytes[0])]
+            return [Snapshot.of(local_envs(original), self._allowance)]
         if not _steps_like(kind, SubprocVecEnv):
             raise CopyError(f"it is a {kind.__name__}, whose environments cannot be reached")
         lanes = range(min(original.num_envs, MAX_LANES))
-        return call_in_workers(original, _snapshot_to_send, list(lanes))
+        allowance = Allowance(total=max(self._allowance.total // len(lanes), MIN_BYTES_SENT))
+        return call_in_workers(original, partial(_snapshot_to_send, allowance), list(lanes))
 
     def _copier(self, snapshot: Snapshot) -> Copier:
         if snapshot.variables not in self._copiers:
@@ -179,11 +185,10 @@ class _Separate(Source):
 class Made(_Separate):
     """Environments from a factory, kept for as long as what they share with training stays."""
 
-    def __init__(
-        self, factory: Callable[[], Any], made: list[Env], training: VecEnv | None
-    ) -> None:
+    def __init__(self, factory: Callable[[], Any], training: VecEnv | None) -> None:
         super().__init__(factory, training)
-        self._envs, self._seeds = made, _Seeds()
+        self._envs: list[Env] = []
+        self._seeds = _Seeds()
 
     def take(self, first_episode: int, n_lanes: int) -> list[Env]:
         while len(self._envs) < n_lanes:
@@ -233,11 +238,12 @@ def open_source(env: EnvLike, training: VecEnv | None) -> tuple[Source, Any]:
     elif isinstance(given, EnvSpec):
         given = given.make
     if callable(given) and not isinstance(given, gym.Env | VecEnv):
-        factory, given = given, given()
-        if isinstance(given, gym.Env) and not is_trained_on(given, training):
-            made = Made(factory, [given], training)
-            first, second = made.take(0, 2)
-            if first.unwrapped is not second.unwrapped:
+        made = Made(given, training)
+        made.refresh()
+        with made.scope.entered():
+            [given] = made.take(0, 1)
+            is_new = isinstance(given, gym.Env) and not is_trained_on(given, training)
+            if is_new and made.take(0, 2)[1].unwrapped is not given.unwrapped:
                 return made, None
     if not isinstance(given, gym.Env | VecEnv | SyncVectorEnv):
         raise ValueError(f"Cannot measure on {given!r}. {WHAT_TO_PASS}")
@@ -257,8 +263,8 @@ def _steps_like(kind: type, stock: type) -> bool:
     return issubclass(kind, stock) and all(getattr(kind, m) is getattr(stock, m) for m in methods)
 
 
-def _snapshot_to_send(env: Env) -> Snapshot:
-    return Snapshot.of([env], sent=True)
+def _snapshot_to_send(allowance: Allowance, env: Env) -> Snapshot:
+    return Snapshot.of([env], allowance, sent=True)
 
 
 def _quieted(env: Env) -> Env:

@@ -1,6 +1,7 @@
 """Overhearing what a method of one object returns."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 
@@ -18,6 +19,10 @@ class Tap:
         if self._listener:
             self._listener(result)
         return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A checkpoint may pickle the owner, which then gets its own method.
+        return partial, (getattr(type(self._owner), self._name), self._owner)
 
     def remove(self) -> None:
         """A tap that lies beneath another falls silent, and leaves with that one."""

@@ -21,9 +21,9 @@ from stable_baselines3.common.vec_env import (
 )
 
 from autonomy_gym._utils.private import last_raw_observation
-from autonomy_gym.rollouts.environments.copies import SHARED_BYTES, Snapshot
+from autonomy_gym.rollouts.environments.copies import Snapshot
 from autonomy_gym.rollouts.environments.layers import vector_layers
-from autonomy_gym.rollouts.environments.pickling import CopyError
+from autonomy_gym.rollouts.environments.pickling import Allowance, CopyError
 
 BYSTANDERS = (VecCheckNan, VecMonitor, VecVideoRecorder)
 MEMORYLESS = (VecExtractDictObs, VecNormalize, VecTransposeImage)
@@ -55,7 +55,7 @@ class WrapperStack:
         for clone, wrapper in zip(unlinked, self._custom, strict=True):
             vars(clone).update(vars(wrapper), venv=None, class_attributes={})
         try:
-            self._snapshot = Snapshot.of(unlinked, SHARED_BYTES[1])
+            self._snapshot = Snapshot.of(unlinked, Allowance(arrays=Allowance.total))
         except CopyError as error:
             names = " or ".join(type(wrapper).__name__ for wrapper in self._custom)
             raise CopyError(
