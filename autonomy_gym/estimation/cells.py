@@ -62,13 +62,11 @@ class Cells:
         if noise_share > NOISY:
             small = k_means(damped, n_small, radius, rng, steps=1)
 
-        for labels in find_islands(points, small):
-            islands = cls._of_islands("islands", points, labels, blur)
-            # Nearly as many islands as small cells suggest that some were missed.
-            if 1 < count(labels) <= min(limit or np.inf, 0.8 * n_small) and _is_noise(
-                islands.residuals, points, small, samples, FAINT * scale
-            ):
-                return islands
+        islands = cls._of_islands("islands", points, find_islands(points, small), blur)
+        # Nearly as many islands as small cells suggest that some were missed.
+        are_few = 1 < len(islands.centers) <= min(limit or np.inf, 0.8 * n_small)
+        if are_few and _is_noise(islands.residuals, points, small, samples, FAINT * scale):
+            return islands
 
         limit = limit or _affordable_cells(small, samples)
         fitted = rng.permutation(damped)[:MAX_FITTED]

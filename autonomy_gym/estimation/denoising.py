@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from autonomy_gym._utils.types import Bools, Floats, Ints
+from autonomy_gym._utils.types import Array, Bools, Floats, Ints
 from autonomy_gym.estimation.geometry import covariance, scatter_between
 from autonomy_gym.estimation.labels import count
 from autonomy_gym.estimation.samples import Samples
 
 # Rows of the values in question, and for each row the numbers or the label to predict it from.
-Regression = tuple[Ints, Floats | Ints]
+Regression = tuple[Ints, Array]
 
 
 def on_neighbors(points: Floats, cells: Ints, samples: Samples) -> Iterator[Regression]:
@@ -57,7 +57,7 @@ def noise_axes(values: Floats, regressions: Iterable[Regression], least: float =
     return noise
 
 
-def _strength(target: Floats, source: Floats | Ints) -> Floats:
+def _strength(target: Floats, source: Array) -> Floats:
     """The significant squared canonical correlations, as a matrix over the target's axes."""
     n, width = target.shape
     target = target - target.mean(axis=0)

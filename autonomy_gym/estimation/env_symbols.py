@@ -16,7 +16,8 @@ from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation import tree
 from autonomy_gym.estimation.cells import Cells
 from autonomy_gym.estimation.env_variables import FEW, Variables
-from autonomy_gym.estimation.geometry import nearest, variance
+from autonomy_gym.estimation.geometry import k_means, means, nearest, variance
+from autonomy_gym.estimation.islands import find_islands
 from autonomy_gym.estimation.labels import count, recurring_share, relabel
 from autonomy_gym.estimation.regression import predict
 from autonomy_gym.estimation.samples import Samples, Symbols
@@ -25,6 +26,8 @@ from autonomy_gym.estimation.terms import Triples
 N_NEIGHBORS, MAX_CANDIDATES = 3, 3000
 # A squared distance, as a share of that between two random states.
 NEAR = 0.12
+# A prediction hardly varies if it does so by this share of the memory's variance.
+EVEN = 0.02
 
 
 def with_env_symbols(
@@ -33,21 +36,26 @@ def with_env_symbols(
     """Replace the distinct states in `symbols` by groups of them, where that is needed."""
     group = samples.group
     is_small = count(symbols.env) <= FEW and recurring_share(symbols.env, group) > 0.5
-    if is_small or samples.reactive or len(cells.centers) == 1:
+    if samples.reactive or len(cells.centers) == 1 or (is_small and samples.env.shape[1] == 1):
         return symbols
 
     labels, target = symbols.coarsen(symbols.memory), cells.points[samples.after]
     after, before = labels[samples.after], labels[samples.before]
-    every = Variables.of(samples)
+    every, moves = Variables.of(samples), target - cells.points[samples.before]
     # A generator of its own, so that the draws below don't depend on what is left out.
-    kept = every.that_matter(after, before, target - cells.points[samples.before], rng.spawn(1)[0])
+    kept = every.that_matter(after, before, moves, rng.spawn(1)[0])
     if kept.recur():
         return replace(symbols, env=kept.labels)
 
     features = kept.features(rng)
     prediction = predict(features, target, samples, rng)
-    predicted = relabel(symbols.coarsen(cells.locate(prediction)))
-    leaves = tree.grow(predicted, features, after, before, group)
+    # A discrete state that is seen through noise forms islands, which then tell all.
+    start = find_islands(
+        features, k_means(features, min(2 * FEW, len(group) // 4), 0, rng, steps=1)
+    )
+    if count(start) > FEW or variance(prediction - means(prediction, start)[start]) > EVEN:
+        start = relabel(symbols.coarsen(cells.locate(prediction)))
+    leaves = tree.grow(start, features, after, before, group)
 
     neighbors = _similar_states(features, group, rng)
     # Successive steps and draws take turns among the neighbors, or their errors would repeat.

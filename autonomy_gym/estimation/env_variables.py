@@ -23,6 +23,7 @@ from autonomy_gym.estimation.samples import Samples
 
 # Up to this many values or features are few.
 FEW = 32
+SAMPLES_PER_STATE = 20
 # A variable is described by this many cosines of its rank, and matters at this many sigmas.
 N_COSINES, SIGMAS = 4, 3.0
 
@@ -62,14 +63,17 @@ class Variables:
         return sizes
 
     def recur(self) -> bool:
-        """Whether most states come back in other episodes. One that doesn't names its episode."""
-        returns = count_elsewhere(self.labels, self.group)
+        """Whether the states come back often enough to be symbols, and not to name episodes."""
+        returns, n_states = count_elsewhere(self.labels, self.group), count(self.labels)
+        few = max(FEW, len(returns) / SAMPLES_PER_STATE)
+        # An agent that is stuck visits a few states again and again, and others in each episode.
+        n_changes = np.count_nonzero(np.diff(self.labels))
+        is_stuck = n_states <= min(few, n_changes / 2) and returns.any()
         # A continuous state repeats too, where it comes to rest or a path is replayed.
-        is_resting = len(np.unique(self.labels[returns > 0])) < count(self.labels) / 10
+        is_resting = len(np.unique(self.labels[returns > 0])) < n_states / 10
         is_replayed = np.mean(returns >= 4) <= 0.9
-        is_fine = self.n_values > max(FEW, len(returns) / 20)
-        is_continuous = is_fine & (is_resting | (is_replayed & ~self.is_whole))
-        return bool(np.mean(returns > 0) > 0.5 and not is_continuous.any())
+        is_continuous = (self.n_values > few) & (is_resting | (is_replayed & ~self.is_whole))
+        return bool(is_stuck or (np.mean(returns > 0) > 0.5 and not is_continuous.any()))
 
     def hold_names(self) -> bool:
         """Whether some are names, such as hashes, which neither recur nor have neighbors."""

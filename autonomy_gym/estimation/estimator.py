@@ -79,7 +79,7 @@ class Estimator:
     def method(self) -> str:
         """Names the quantity estimated. Values whose methods differ must not be pooled."""
         discretizer = self.discretizer or Clusters()
-        settings = asdict(discretizer) if is_dataclass(discretizer) else {}
+        settings: dict[str, Any] = asdict(discretizer) if is_dataclass(discretizer) else {}
         given = (f"{name}={value}" for name, value in settings.items() if value is not None)
         text = f"{type(discretizer).__name__}({' '.join(given)})"
         # It goes into one cell of a CSV file.

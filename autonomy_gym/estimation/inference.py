@@ -70,7 +70,9 @@ def bias_corrected(samples: Samples, symbols: Symbols, pid: str, rng: np.random.
 
     def margins_of(replicates: Floats, doubt_of_union: float) -> Floats:
         doubts = np.linalg.norm(FIELDS_OF_TERMS * [*remainders, 2 * doubt_of_union], axis=1)
-        return np.hypot(margins(replicates, triples.sizes), np.hypot(MODEL_MARGIN * doubts, unseen))
+        sampling = margins(replicates, triples.sizes)
+        widths: Floats = np.sqrt(sampling**2 + (MODEL_MARGIN * doubts) ** 2 + unseen**2)
+        return widths
 
     # Shuffling and the decomposition need neither the finest cells nor several draws.
     coarse = Triples.of(samples, [symbols.coarsen(symbols.memory)], symbols.env)

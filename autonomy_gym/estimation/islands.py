@@ -1,7 +1,5 @@
 """Islands: groups of points with empty space between them, such as the states of a machine."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
@@ -16,14 +14,14 @@ from autonomy_gym.estimation.geometry import (
 from autonomy_gym.estimation.labels import count, relabel
 
 # In standard deviations within a cell. Neighboring cells of a continuum are about 3.5 apart.
-SEPARATION, CLOSE_SEPARATION = 4.5, 2.8
+SEPARATION = 4.5
 ROUNDS = 3
 # Points this near, as a share of the spread of all points, are one state.
 SAME_STATE = 0.1
 
 
-def find_islands(points: Floats, cells: Ints) -> Iterator[Ints]:
-    """Join the small cells that touch: generously, and then sparingly if that differs.
+def find_islands(points: Floats, cells: Ints) -> Ints:
+    """Join the small cells that touch.
 
     Distances are measured against the spread within cells, so noise in some directions hides no
     gap in others. Points nearer than `SAME_STATE` times the spread of all points always touch.
@@ -34,24 +32,8 @@ def find_islands(points: Floats, cells: Ints) -> Iterator[Ints]:
         cells = refine(scaled, cells, steps=1)
         cells = _merge_chance_splits(scaled, cells, n_noisy)
 
-    distances = _separations(scaled, cells)
-    n_islands, owner = connected_components(distances < SEPARATION**2, directed=False)
-    yield refine(scaled, owner.astype(int)[cells], steps=1)
-    # Cutting a cloud of many dimensions hardly narrows its cells, so they lie nearer to each other.
-    n_closer, owner = connected_components(distances < CLOSE_SEPARATION**2, directed=False)
-    if n_closer > n_islands and n_noisy > 6:
-        yield refine(scaled, owner.astype(int)[cells], steps=2)
-
-
-def _separations(scaled: Floats, cells: Ints) -> Floats:
-    """Squared distances between cells, shortened where two are wide along the line between them."""
-    centers = means(scaled, cells)
-    distances = squared_distances(centers.astype(float))
-    along = (scaled - centers[cells]) @ centers.T
-    along -= along[np.arange(len(cells)), cells][:, None]
-    widths = np.sqrt(means(along * along, cells) / distances.clip(min=1))
-    separations: Floats = distances / np.maximum((widths + widths.T) / 2, 1) ** 2
-    return separations
+    touches = squared_distances(means(scaled, cells).astype(float)) < SEPARATION**2
+    return refine(scaled, connected_components(touches, directed=False)[1].astype(int)[cells], 1)
 
 
 def _merge_chance_splits(scaled: Floats, cells: Ints, n_noisy: float) -> Ints:

@@ -23,10 +23,10 @@ PENALTY = 1e-3
 def predict(features: Floats, target: Floats, samples: Samples, rng: np.random.Generator) -> Floats:
     """Ridge regression of a centered target on the features and on random waves of them."""
     waves = np.hstack([features, _waves(features, target, rng)])
-    fold = np.arange(len(target)) // BLOCK_STEPS % N_FOLDS
+    fold: Ints = np.arange(len(target)) // BLOCK_STEPS % N_FOLDS
     steps = np.flatnonzero((np.diff(samples.episode) == 0) & (np.diff(fold) == 0))
-    changes = (values[steps + 1] - values[steps] for values in (waves, target))
-    shape = _apply(_ridge(*changes, fold[steps]), waves - waves.mean(axis=0), fold)
+    moves, changes = (values[steps + 1] - values[steps] for values in (waves, target))
+    shape = _apply(_ridge(moves, changes, fold[steps]), waves - waves.mean(axis=0), fold)
 
     # Changes don't settle how far the levels follow. Other episodes do.
     design, fold = np.hstack([features, shape]), samples.group % N_FOLDS

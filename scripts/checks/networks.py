@@ -72,14 +72,18 @@ class Gru(torch.nn.Module):
             optimizer.step()
 
 
+def play_pattern(env: Any) -> int:
+    return env.get_state() % 3 == 0
+
+
 def balance(env: Any) -> int:
     return np.dot(env.state, [0.3, 0.6, 10, 2]) > 0
 
 
 # Each task's id and settings, and the teacher of a GRU.
 TASKS: dict[str, tuple[str, dict[str, Any], Callable[[Any], int] | None]] = {
-    "demo": ("RepeatingPattern-v0", {"hide_prob": 0.9}, None),
-    "pattern": ("RepeatingPattern-v0", {"hide_prob": 0.5}, lambda env: env.get_state() % 3 == 0),
+    "demo": ("RepeatingPattern-v0", {"hide_prob": 0.9}, play_pattern),
+    "pattern": ("RepeatingPattern-v0", {"hide_prob": 0.5}, play_pattern),
     "parity": ("Parity-v0", {}, lambda env: env.get_state() // 2),
     "T-maze": ("TMaze-v0", {}, lambda env: env.get_state() % 2),
     "food grid": ("FoodGrid-v0", {}, None),
@@ -167,6 +171,9 @@ NETWORKS = [
     Network("PPO", "pattern", "observation", is_held_out=True),
     Network("DQN", "parity", "state", 15_000, is_held_out=True),
     Network("DQN", "CartPole", "state", 20_000, is_held_out=True),
+    Network("GRU", "demo", "state", 200, is_held_out=True),
+    Network("DQN", "demo", "observation", 6_000, is_held_out=True),
+    Network("DQN", "RepeatFirst", "observation", 20_000, is_held_out=True),
 ]
 
 

@@ -91,6 +91,16 @@ def test_variables_that_tell_only_together_are_kept(rng):
     assert estimate(memory, env).synergy == pytest.approx(1, abs=0.05)
 
 
+def test_states_count_where_most_episodes_keep_to_their_own(rng):
+    """As where an agent is stuck in a corner of a grid, and another one in each episode."""
+    states = 4 * np.r_[0, np.arange(14)][:, None] + rng.integers(4, size=(15, 201))
+    memory = np.dstack([states / 10, rng.normal(size=(56, 4))[states]]) + rng.normal(
+        0, 0.01, (15, 201, 5)
+    )
+    measures = estimate(memory, states[:, 1:])
+    assert (measures.a_m, measures.diagnostics.n_env_symbols) == (pytest.approx(0, abs=0.05), 56)
+
+
 def test_the_state_never_changes_the_symbols_of_the_memory(rng):
     rollouts = network(100)
     others = [rollouts.env_states, np.zeros((3000, 1)), rng.normal(size=(3000, 1))]
