@@ -12,7 +12,7 @@ import numpy as np
 from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.estimation.denoising import has_structure, noise_axes, on_neighbors
 from autonomy_gym.estimation.geometry import k_means, means, nearest, principal_axes, variance
-from autonomy_gym.estimation.islands import find_islands
+from autonomy_gym.estimation.islands import find_islands, halve_flat
 from autonomy_gym.estimation.labels import combine, count, indicators, relabel
 from autonomy_gym.estimation.samples import Samples
 from autonomy_gym.estimation.units import as_points
@@ -62,11 +62,11 @@ class Cells:
         if noise_share > NOISY:
             small = k_means(damped, n_small, radius, rng, steps=1)
 
-        islands = cls._of_islands("islands", points, find_islands(points, small), blur)
+        islands = find_islands(points, small)
         # Nearly as many islands as small cells suggest that some were missed.
-        are_few = 1 < len(islands.centers) <= min(limit or np.inf, 0.8 * n_small)
-        if are_few and _is_noise(islands.residuals, points, small, samples, FAINT * scale):
-            return islands
+        are_few = 1 < count(islands) <= min(limit or np.inf, 0.8 * n_small)
+        if are_few and _is_noise(points, islands, small, samples, FAINT * scale):
+            return cls._of_islands("islands", points, islands, blur)
 
         limit = limit or _affordable_cells(small, samples)
         fitted = rng.permutation(damped)[:MAX_FITTED]
@@ -123,8 +123,12 @@ def _affordable_cells(cells: Ints, samples: Samples) -> int:
     return int(max(most, N_COARSE_CELLS))
 
 
-def _is_noise(within: Floats, points: Floats, cells: Ints, samples: Samples, faint: float) -> bool:
+def _is_noise(points: Floats, islands: Ints, cells: Ints, samples: Samples, faint: float) -> bool:
+    """Whether what varies within the islands is white, and hides no two states."""
+    within = points - means(points, islands)[islands]
     if variance(within) < faint**2:
         return True
     noise = noise_axes(within, on_neighbors(points, cells, samples), least=0.1)
-    return variance(within - within @ noise @ noise.T) < faint**2
+    return variance(within - within @ noise @ noise.T) < faint**2 and count(
+        halve_flat(points, islands)
+    ) == count(islands)

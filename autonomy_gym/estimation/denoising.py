@@ -13,6 +13,7 @@ from autonomy_gym.estimation.geometry import covariance, scatter_between
 from autonomy_gym.estimation.labels import count
 from autonomy_gym.estimation.samples import Samples
 
+SIGMAS = 4
 # Rows of the values in question, and for each row the numbers or the label to predict it from.
 Regression = tuple[Ints, Array]
 
@@ -35,7 +36,7 @@ def has_structure(units: Floats) -> Bools:
     """Which centered units persist from step to step, or are not Gaussian."""
     persistence = np.einsum("ij,ij->j", units[:-1], units[1:]) / np.einsum("ij,ij->j", units, units)
     sigmas = np.abs([persistence, kurtosis(units) / np.sqrt(24)]).max(axis=0) * np.sqrt(len(units))
-    is_structured: Bools = sigmas > 4
+    is_structured: Bools = sigmas > SIGMAS
     return is_structured
 
 

@@ -53,7 +53,8 @@ def with_env_symbols(
     start = find_islands(
         features, k_means(features, min(2 * FEW, len(group) // 4), 0, rng, steps=1)
     )
-    if count(start) > FEW or variance(prediction - means(prediction, start)[start]) > EVEN:
+    are_states = count(start) <= FEW and recurring_share(start, group) > 0.95
+    if not are_states or variance(prediction - means(prediction, start)[start]) > EVEN:
         start = relabel(symbols.coarsen(cells.locate(prediction)))
     leaves = tree.grow(start, features, after, before, group)
 

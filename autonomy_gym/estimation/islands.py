@@ -17,7 +17,7 @@ from autonomy_gym.estimation.labels import count, relabel
 SEPARATION = 4.5
 ROUNDS = 3
 # Points this near, as a share of the spread of all points, are one state.
-SAME_STATE = 0.1
+SAME_STATE = 0.08
 
 
 def find_islands(points: Floats, cells: Ints) -> Ints:
@@ -33,7 +33,18 @@ def find_islands(points: Floats, cells: Ints) -> Ints:
         cells = _merge_chance_splits(scaled, cells, n_noisy)
 
     touches = squared_distances(means(scaled, cells).astype(float)) < SEPARATION**2
-    return refine(scaled, connected_components(touches, directed=False)[1].astype(int)[cells], 1)
+    owner = connected_components(touches, directed=False)[1].astype(int)
+    return halve_flat(points, refine(scaled, owner[cells], steps=1))
+
+
+def halve_flat(points: Floats, islands: Ints) -> Ints:
+    """Halve each island that is flatter than noise, as two states are that still overlap."""
+    within = points - means(points, islands)[islands]
+    along, sizes = within @ np.linalg.eigh(covariance(within))[1][:, -1], np.bincount(islands)
+    second, fourth = (np.bincount(islands, np.square(along) ** k) / sizes for k in (1, 2))
+    sigmas = (fourth / second.clip(min=1e-12) ** 2 - 3) * np.sqrt(sizes / 24)
+    is_flat = (sigmas < -SEPARATION) & (second > 1e-6)
+    return relabel(2 * islands + (is_flat[islands] & (along > 0)))
 
 
 def _merge_chance_splits(scaled: Floats, cells: Ints, n_noisy: float) -> Ints:

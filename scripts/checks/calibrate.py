@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from autonomy_gym.estimation import Bins, Estimator, Trajectories
+from autonomy_gym.estimation import Bins, Estimator, Trajectories, estimate_gaussian
 from autonomy_gym.information.measures import ATOMS, Measures
 from scripts.checks import machines
+from scripts.checks.linear import LinearSystem
 
 SCORED = ("a_m", "a_star", "ntic", *ATOMS)
 DEFAULT, PAPER = Estimator(), Estimator(Bins(), intervals=False)
@@ -28,17 +29,18 @@ class Score:
     papers_error: float
 
 
-def score(trajectories: Trajectories, truth: Measures) -> Score:
-    def error(measures: Measures) -> float:
-        return max(abs(getattr(measures, name) - getattr(truth, name)) for name in SCORED)
+def compare(measures: Measures, truth: Measures) -> tuple[float, float]:
+    """The worst error, and the share of the intervals that hold the truth."""
+    true = np.array([getattr(truth, name) for name in SCORED])
+    low, high = np.transpose([measures.interval(name) for name in SCORED])
+    error = np.abs([getattr(measures, name) for name in SCORED] - true).max()
+    return error, np.mean((low - SLACK <= true) & (true <= high + SLACK))
 
+
+def score(trajectories: Trajectories, truth: Measures) -> Score:
     measures = DEFAULT(trajectories)
-    intervals = {name: measures.interval(name) for name in SCORED}
-    covered = [
-        lo - SLACK <= getattr(truth, name) <= hi + SLACK for name, (lo, hi) in intervals.items()
-    ]
     is_flagged = measures.diagnostics.undersampled or measures.diagnostics.under_resolved
-    return Score(error(measures), np.mean(covered), is_flagged, error(PAPER(trajectories)))
+    return Score(*compare(measures, truth), is_flagged, compare(PAPER(trajectories), truth)[0])
 
 
 def machine_case(
@@ -170,8 +172,28 @@ def smooth_table(seed: int, repeats: int) -> Iterator[str]:
         yield f"| {name} | {cells} |"
 
 
+def linear_table(seed: int, repeats: int) -> Iterator[str]:
+    yield "| Units | Cases | Mean error | Worst error | Coverage | Largest A_0 |"
+    yield "|--:|" + "--:|" * 5
+    for n_units in (1, 2, 4, 8, 16):
+        errors, covered, largest = [], [], 0.0
+        for rng in np.random.default_rng([seed, n_units]).spawn(max(repeats // 10, 1)):
+            system = LinearSystem.random(n_units, rng)
+            truth, shape = system.truth(blur=0.1), rng.choice([(100, 30), (1, 3000)])
+            error, coverage = compare(estimate_gaussian(*system.run(*shape, rng)), truth)
+            errors, covered, largest = (
+                [*errors, error],
+                [*covered, coverage],
+                max(largest, truth.a_m),
+            )
+        cells = (
+            f"{np.mean(errors):.3f} | {max(errors):.3f} | {np.mean(covered):.0%} | {largest:.1f}"
+        )
+        yield f"| {n_units} | {len(errors)} | {cells} |"
+
+
 def main(seed: int = 2022, repeats: int = 200) -> None:
-    for table in (machine_table, smooth_table):
+    for table in (machine_table, smooth_table, linear_table):
         for line in table(seed, repeats):
             print(line, flush=True)
         print()

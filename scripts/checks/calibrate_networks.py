@@ -16,6 +16,8 @@ from autonomy_gym import estimation
 from autonomy_gym._utils.files import atomic_write
 from autonomy_gym._utils.types import Floats
 from autonomy_gym.estimation import Clusters, Estimator, Trajectories
+from autonomy_gym.estimation.samples import Samples
+from autonomy_gym.estimation.units import as_points
 from autonomy_gym.information.measures import Measures
 from scripts.checks.calibrate import SCORED
 from scripts.checks.networks import NETWORKS, Network
@@ -38,6 +40,23 @@ def reference(network: Network, progress: float = 1.0) -> Floats:
         with atomic_write(path) as file:
             file.write(json.dumps(values).encode())
     return np.array(json.loads(path.read_text()))
+
+
+def a_star_without_cells(rollouts: Trajectories, blur: float = 0.1) -> float:
+    """The blurred memory is a mixture of Gaussians: fit it to some episodes, and score others."""
+    rng, samples = np.random.default_rng(0), Samples.of(rollouts, 0, 0, False)
+    points = as_points(samples.memory) / np.float32(blur)
+    known, bits = rng.choice(np.flatnonzero(samples.group > 0), 30_000, replace=False), []
+    for rows in rng.choice(np.flatnonzero(samples.group == 0), (10, 300)):
+        kernels = []
+        for index in (samples.before, samples.after):
+            seen, centers = points[index[rows]], points[index[known]]
+            seen += rng.standard_normal(seen.shape, dtype=np.float32)
+            logs = seen @ centers.T - (centers**2).sum(axis=1) / 2
+            kernels.append(np.exp((logs - logs.max(axis=1, keepdims=True)).clip(min=-40)))
+        joint = (kernels[0] * kernels[1]).mean(axis=1)
+        bits.append(np.log2(joint / kernels[0].mean(axis=1) / kernels[1].mean(axis=1)))
+    return float(np.mean(bits))
 
 
 def with_columns(rollouts: Trajectories, columns: Floats) -> Trajectories:
@@ -98,6 +117,7 @@ def calibrate(network: Network) -> dict[str, object]:
         "E": network.env_state,
         "A_0": truth[0],
         "A*": truth[1],
+        "A*, no cells": a_star_without_cells(network.reference_rollouts()),
         "Flagged": f"{flagged.sum()} of {N_ROLLOUTS}",
         "Mean error": errors.mean(),
         "Worst unflagged": errors[~flagged].max() if not flagged.all() else np.nan,

@@ -38,26 +38,25 @@ def draw_band(panel: Axes, curve: dict[int, Measures], field: str, name: str) ->
 
 
 def draw_resolutions(panel: Axes, trajectories: Trajectories, title: str) -> None:
-    resolutions = (2, 4, 8, 12, 16, 32, 64)
+    resolutions = (2, 4, 8, 16, 32, 64, 128, 256)
     curve = resolution_curve(trajectories, resolutions)
     for field in ("a_star", "a_m", "ntic"):
         draw_band(panel, curve, field, label(field))
-    panel.set(xscale="log", xlabel="clusters", title=title)
+    panel.set(xscale="log", xlabel="cells", title=title)
     panel.set_xticks(resolutions, map(str, resolutions))
     panel.minorticks_off()
 
 
 def draw_training(panel: Axes, rollouts: list[Trajectories]) -> None:
     steps = STEPS_APART * np.arange(len(rollouts))
-    default = dict(zip(steps, map(Estimator(), rollouts), strict=True))
-    hard = [measures.a_m for measures in map(Estimator(Clusters(32)), rollouts)]
-    panel.plot(steps, hard, color=COLORS["unique_env"], label="Clusters(32)")
-    draw_band(panel, default, "a_m", "Clusters()")
-    panel.set(xlabel="training steps", title="A_0 of the LSTM in training")
-    panel.legend(frameon=False)
-    for name, curve in (("Clusters()", [m.a_m for m in default.values()]), ("Clusters(32)", hard)):
+    for blur, style in ((0.05, ":"), (0.1, "-"), (0.2, "--")):
+        curve = [Estimator(Clusters(blur=blur))(checkpoint).a_m for checkpoint in rollouts]
+        panel.plot(steps, curve, style, color=COLORS["a_m"], label=f"blur {blur:g}")
         changes = np.abs(np.diff(curve[len(curve) // 2 :]))
-        print(f"{name}, second half: mean step {changes.mean():.3f}, largest {changes.max():.3f}")
+        print(f"blur {blur:g}, second half: mean {changes.mean():.3f}, most {changes.max():.3f}")
+    panel.set(xlabel="training steps", title="A_0 of the LSTM in training")
+    panel.set_ylim(bottom=0)
+    panel.legend(frameon=False)
 
 
 def main() -> None:

@@ -116,6 +116,17 @@ def test_a_curve_has_no_cliff_as_the_weights_grow():
     assert cliffs(curve).max() < 0.1
 
 
+def test_a_curve_has_no_cliff_as_two_noisy_states_drift_apart(rng):
+    bits = rng.integers(2, size=(100, 31))
+    cycle = rng.normal(size=(3, 32))[np.arange(31) % 3] + rng.normal(0, 0.05, (100, 31, 32))
+    split = (bits.cumsum(axis=1) % 2)[..., None] * rng.normal(size=32)
+    curve = [
+        scored(estimate(cycle + size * split, bits[:, 1:])) for size in np.linspace(0, 0.4, 26)
+    ]
+    assert curve[-1][0] - curve[0][0] > 0.9
+    assert cliffs(np.array(curve)).max() < 0.15
+
+
 def test_a_cue_beside_a_clock_adds_to_it(rng):
     time, cue = np.broadcast_arrays(np.arange(31.0), rng.integers(2, size=(100, 1)))
     state = (2 * time + cue)[:, 1:]

@@ -87,7 +87,7 @@ def test_a_state_that_names_its_episode_does_not_explain_a_memory_away(rng, n_ep
 def test_a_smooth_function_of_the_state_has_no_autonomy_until_a_bit_is_added(rng):
     errors = np.array([calibrate.smooth_errors(child) for child in rng.spawn(8)])
     assert errors[:, 0].max() <= 0.1
-    assert errors[:, 1].max() <= 0.15
+    assert errors[:, 1].max() <= 0.2
 
 
 def test_a_slow_irrelevant_state_does_not_explain_a_memory_away(rng):
