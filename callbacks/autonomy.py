@@ -172,6 +172,8 @@ class AutonomyCallback(PeriodicCallback):
 
     def _observe(self, frozen: FrozenModel) -> None:
         self._frozen = frozen
+        if self.return_drop or self.horizon:
+            frozen.check_memory_is_whole("The option horizon" if self.horizon else "return_drop")
         is_wanted = self.behavior or self.return_drop or self.horizon
         self._probes_memory = is_wanted and frozen.agent.is_recurrent
         choices = self.options.agent_state, self.options.env_state

@@ -11,7 +11,7 @@ from autonomy_gym.estimation import EstimationWarning, Trajectories
 from autonomy_gym.estimation.estimator import with_warning
 from autonomy_gym.information.measures import Measures
 from autonomy_gym.rollouts.adapters import Agent
-from autonomy_gym.rollouts.agent_state import AgentState, memory_reader
+from autonomy_gym.rollouts.agent_state import AgentState, memory_reader, whole_memory
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.env_state import EnvState, state_reader
 from autonomy_gym.rollouts.environments.layers import EnvLike
@@ -48,11 +48,11 @@ class Observer:
             and self._env_state.fixes_observation
             and frozen.shows_only_the_present
         )
-        reads_whole_state = agent_state in ("memory", "behavior")
+        reads_whole_state = self.is_behavioral or (agent_state == "memory" and agent.core is agent)
         self._key = WHOLE_STATE if reads_whole_state else CHOSEN_STATE
         memories = {self._key: self._memory}
         if for_probing and not reads_whole_state:
-            memories[WHOLE_STATE] = memory_reader(agent, "memory")
+            memories[WHOLE_STATE] = whole_memory(agent)
         self.recording = Recording(
             memories,
             env_state=None if self._is_reactive else self._env_state,

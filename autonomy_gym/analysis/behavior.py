@@ -16,7 +16,7 @@ import numpy as np
 from autonomy_gym._utils.types import Array, Floats, Ints
 from autonomy_gym.estimation.labels import first_of_each, label_rows
 from autonomy_gym.rollouts.adapters import Adapter
-from autonomy_gym.rollouts.adapters.responses import distance, one_observation_for_all
+from autonomy_gym.rollouts.adapters.responses import distance
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.frozen import FrozenModel
 from autonomy_gym.rollouts.replay import WHOLE_STATE, RecordedSteps, advance
@@ -121,7 +121,7 @@ def _long_probe_offsets(kinds: Ints, thorough: bool) -> list[int]:
 def _signatures(agent: Adapter, memories: Array, observations: Array, probes: list[Ints]) -> Floats:
     """Responses by memory and step, with the probes laid end to end."""
     responses = []
-    with one_observation_for_all(agent.network):
+    with agent.one_observation_for_all():
         for probe in probes:
             rows = memories
             row_of: Ints = np.arange(len(memories))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,20 @@ class MemoryReader:
     is_memoryless: bool = False
 
 
+def whole_memory(agent: Adapter, name: str = "memory") -> MemoryReader:
+    """All that the agent carries from step to step, a frame stack included."""
+    return MemoryReader(name, agent.read_memory)
+
+
 def memory_reader(agent: Adapter, choice: AgentState) -> MemoryReader:
+    """The chosen part of the agent's own state. Only its behavior takes in a frame stack."""
+    if choice == "behavior" and agent.is_recurrent:
+        return whole_memory(agent, "behavior")
+    reader = _core_reader(agent.core, choice)
+    return replace(reader, read=lambda state, n: reader.read(agent.core_state(state), n))
+
+
+def _core_reader(agent: Adapter, choice: AgentState) -> MemoryReader:
     if callable(choice):
         name = f"function {getattr(choice, '__name__', type(choice).__name__)}"
         return MemoryReader(name, _by_lane(agent, choice, name))
@@ -42,7 +55,8 @@ def memory_reader(agent: Adapter, choice: AgentState) -> MemoryReader:
     if choice == "behavior":
         raise ValueError(
             'agent_state="behavior" compares memories, and this agent\'s `predict` returns no '
-            "state. Leave agent_state out to measure its last hidden layer."
+            "state. A frame stack counts if only reshaping, VecNormalize or VecTransposeImage "
+            "comes after it. Leave agent_state out to measure its last hidden layer."
         )
     return _LayerTap(agent, _action_layer(agent), "input").reader("last hidden layer")
 

@@ -11,11 +11,11 @@ from autonomy_gym.rollouts.adapters import Adapter, Agent, adapt
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.environments.batches import Batch
 from autonomy_gym.rollouts.environments.evaluation_envs import EvaluationEnvs
+from autonomy_gym.rollouts.environments.frame_stacks import find_frame_stack
 from autonomy_gym.rollouts.environments.layers import EnvLike
 from autonomy_gym.rollouts.environments.vec_wrappers import check_observations, was_normalized
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.frozen import FrozenModel
-from autonomy_gym.rollouts.observations import pack
 from autonomy_gym.rollouts.playing import Rollout
 from autonomy_gym.rollouts.recording import Recording
 
@@ -49,7 +49,9 @@ class Evaluation(FrozenModel):
 
         def play() -> list[Episode]:
             self.reseed()
-            settings = (self.agent, self.envs, budget, self.seed, self.deterministic)
+            # A perturbation changes what the stack shows, and not what it holds.
+            agent = self.agent.core if options.get("perturbation") else self.agent
+            settings = (agent, self.envs, budget, self.seed, self.deterministic)
             return Rollout(*settings, **options).play()
 
         return self.envs.attempt(play)
@@ -66,9 +68,10 @@ class Evaluation(FrozenModel):
             self.envs.close()
 
     def _adapt(self) -> Adapter:
-        venv = self.envs.lanes(seed=self.seed).venv
-        self._check_fits(venv)
-        return adapt(self.model, venv.action_space, pack(venv.reset())[:1])
+        lanes = self.envs.lanes(seed=self.seed)
+        self._check_fits(lanes.venv)
+        stack = find_frame_stack(lanes.batch, self.envs.stack.wrappers)
+        return adapt(self.model, lanes.venv, lanes.venv.reset(), stack)
 
     def _check_fits(self, venv: VecEnv) -> None:
         """Raise if the agent states spaces that are not the environment's."""

@@ -64,6 +64,15 @@ class FrozenModel(ABC):
         """How well the latest `episodes` went."""
         return performance(episodes)
 
+    def check_memory_is_whole(self, analysis: str) -> None:
+        """Refuse an agent whose only memory may lie in a wrapper that cannot be taken apart."""
+        if not (self.agent.is_recurrent or self.shows_only_the_present):
+            raise ValueError(
+                f"{analysis} sets the agent's memory, which may lie in a wrapper here. A frame "
+                "stack counts as memory if it is the only one, and only reshaping, VecNormalize "
+                "or VecTransposeImage comes after it. Move other wrappers beneath the stack."
+            )
+
     def reseed(self, stream: int = 0) -> None:
         """Restart the generators, so that two runs meet the same random numbers."""
         # Hashed, so that the agent's draws never repeat those of an environment with this seed.

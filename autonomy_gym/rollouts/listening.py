@@ -14,7 +14,7 @@ from autonomy_gym.rollouts.environments.batches import Batch
 from autonomy_gym.rollouts.environments.training_stream import Excerpt, TrainingStream
 from autonomy_gym.rollouts.episodes import Episode, performance
 from autonomy_gym.rollouts.frozen import FrozenModel
-from autonomy_gym.rollouts.observations import pack, unpack
+from autonomy_gym.rollouts.observations import unpack
 from autonomy_gym.rollouts.recording import Recorder, Recording
 
 
@@ -32,11 +32,11 @@ class Listener(FrozenModel):
         self._last_shown: Any = None
         self._is_new = model.num_timesteps == 0
         with self.frozen():
-            self.agent = adapt(model, self._training.action_space, pack(shown)[:1].copy())
+            self.agent = adapt(model, self._training, shown, self.stream.frame_stack())
 
     def start(self, budget: Budget, recording: Recording) -> None:
         read = recording.env_state.read if recording.env_state else None
-        is_recurrent = self.agent.is_recurrent
+        is_recurrent = self.agent.core.is_recurrent
         self.stream.start(budget.steps(None), read, is_recurrent=is_recurrent, is_new=self._is_new)
 
     def resume(self, model: BaseAlgorithm) -> bool:
@@ -89,7 +89,7 @@ class Listener(FrozenModel):
         observations = venv.reset()
         recorder.begin_wave(len(wave), list(range(len(wave))), state, int(max(lengths - leads)))
         for step in range(lengths.max()):
-            is_running = step < lengths
+            observations, is_running = self.agent.observe(venv, observations), step < lengths
             measured = np.flatnonzero(is_running & (step >= leads)).tolist()
             recorder.add_observations(measured, observations)
             actions, state = self.agent.act(observations, state, starts)

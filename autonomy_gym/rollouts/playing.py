@@ -109,6 +109,7 @@ class _Wave:
         recorder.begin_wave(venv.num_envs, batch.running, state, self._longest)
         age = 0
         while batch.running:
+            observations = agent.observe(venv, observations)
             self._record_env_states(episodes)
             recorder.add_observations(batch.running, observations)
             if rollout.intervention:

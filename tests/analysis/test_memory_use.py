@@ -221,7 +221,13 @@ def test_a_cue_that_is_shown_for_several_steps_is_kept_apart():
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match="frame stack"):
         ag.memory_reliance(
-            PPO("MlpPolicy", gym.wrappers.FrameStackObservation(RandomEnv(), 2)), None
+            PPO(
+                "MlpPolicy",
+                gym.wrappers.NormalizeObservation(
+                    gym.wrappers.FrameStackObservation(RandomEnv(), 2)
+                ),
+            ),
+            None,
         )
     with pytest.raises(ValueError, match="intervention must be one of"):
         ag.memory_reliance(exact.parity(), PARITY, intervention="shuffle")

@@ -17,7 +17,7 @@ from autonomy_gym.exact.models import NoModelError
 from autonomy_gym.exact.open_loop.empowerment import control_values, dynamics, shows_state
 from autonomy_gym.exact.open_loop.sequences import information_sent
 from autonomy_gym.exact.open_loop.world import World, digest
-from autonomy_gym.rollouts.agent_state import memory_reader
+from autonomy_gym.rollouts.agent_state import whole_memory
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.env_state import EnvState, StateReader, state_reader
 from autonomy_gym.rollouts.environments.batches import Batch
@@ -55,7 +55,7 @@ class EmpowermentMeter:
             )
         self._first_action = int(space.start)
         self._reads_masks = agent.takes_masks and is_masking_supported(evaluation.envs.lanes().venv)
-        self._memories = {WHOLE_STATE: memory_reader(agent, "memory")} if agent.is_recurrent else {}
+        self._memories = {WHOLE_STATE: whole_memory(agent)} if agent.is_recurrent else {}
         self._known_digest, self._n_samples = b"", 0
 
         self._counts = None

@@ -9,7 +9,7 @@ from autonomy_gym.analysis.reliance import interventions
 from autonomy_gym.analysis.reliance.horizon import LagCurve, lag_curve
 from autonomy_gym.analysis.reliance.intervals import Interval
 from autonomy_gym.rollouts.adapters import Agent
-from autonomy_gym.rollouts.agent_state import memory_reader
+from autonomy_gym.rollouts.agent_state import whole_memory
 from autonomy_gym.rollouts.budget import ENDLESS_LANES, Budget
 from autonomy_gym.rollouts.environments.layers import EnvLike
 from autonomy_gym.rollouts.evaluation import Evaluation
@@ -88,7 +88,7 @@ def memory_reliance(
         The shifts of the action, the drops of the return, and the memory horizon.
 
     Raises:
-        ValueError: As `measure` does, and if the agent's only memory is a frame stack.
+        ValueError: As `measure` does, and if a wrapper holds memory that cannot be swapped.
 
     Example:
         >>> import autonomy_gym as ag
@@ -103,12 +103,8 @@ def memory_reliance(
     evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
     with evaluation, evaluation.frozen():
         agent = evaluation.agent
-        if not (agent.is_recurrent or evaluation.shows_only_the_present):
-            raise ValueError(
-                "memory_reliance swaps the state that `predict` returns, but this agent's memory "
-                "may lie in a frame stack or another vector wrapper. ag.measure counts that too."
-            )
-        memories = {WHOLE_STATE: memory_reader(agent, "memory")} if agent.is_recurrent else {}
+        evaluation.check_memory_is_whole("memory_reliance")
+        memories = {WHOLE_STATE: whole_memory(agent)} if agent.is_recurrent else {}
         recording = Recording(memories, observation_bytes=OBSERVATION_BYTES)
         episodes = evaluation.roll_out(budget, recording=recording)
         recorded = RecordedSteps.of(episodes)

@@ -2,21 +2,23 @@
 
 from typing import Any
 
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecEnv
 
-from autonomy_gym._utils.types import Array
 from autonomy_gym.exact import Controller
 from autonomy_gym.rollouts.adapters.base import Adapter, Agent
 from autonomy_gym.rollouts.adapters.controller import ControllerAdapter
 from autonomy_gym.rollouts.adapters.sb3 import QLearnerAdapter, Sb3Adapter, StockLstmAdapter
+from autonomy_gym.rollouts.adapters.stacked import StackedAdapter
+from autonomy_gym.rollouts.environments.frame_stacks import FrameStack
+from autonomy_gym.rollouts.observations import pack
 
 __all__ = ["Adapter", "Agent", "adapt"]
 
 
-def adapt(model: Agent, action_space: spaces.Space[Any], example: Array) -> Adapter:
-    """The one place that asks what kind of agent this is."""
+def adapt(model: Agent, venv: VecEnv, shown: Any, stack: FrameStack | None = None) -> Adapter:
+    """The one place that asks what kind of agent this is. `venv` has just shown `shown`."""
     kind: type[Adapter] = Adapter
     if isinstance(model, Controller):
         kind = ControllerAdapter
@@ -24,4 +26,7 @@ def adapt(model: Agent, action_space: spaces.Space[Any], example: Array) -> Adap
         kind = QLearnerAdapter
     elif isinstance(model, BaseAlgorithm | BasePolicy):
         kind = StockLstmAdapter if StockLstmAdapter.serves(model) else Sb3Adapter
-    return kind(model, action_space, example)
+    core = kind(model, venv.action_space, pack(shown)[:1].copy())
+    if stack is None:
+        return core
+    return StackedAdapter(core, stack, pack(stack.latest_frames(venv, shown))[:1].copy())

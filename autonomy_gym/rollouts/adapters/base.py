@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
 
 from autonomy_gym._utils.private import uncompiled_path
 from autonomy_gym._utils.types import Array, Bools, Floats, Ints
@@ -46,8 +48,6 @@ class Adapter:
     """
 
     is_q_learner = False
-    exploration_rate = 0.0
-    """The chance of a random action, when not deterministic."""
     is_feed_forward = False
     """Whether it is known to keep nothing from one step to the next."""
 
@@ -60,6 +60,23 @@ class Adapter:
             self._initial_state(_DRAWS_COMPARED), self._initial_state(_DRAWS_COMPARED)
         )
         self.is_recurrent = self.predict_example(2) is not None
+
+    @property
+    def core(self) -> "Adapter":
+        """The agent without its frame stack."""
+        return self
+
+    @property
+    def exploration_rate(self) -> float:
+        """The chance of a random action, when not deterministic."""
+        return 0.0
+
+    def core_state(self, state: Any) -> Any:
+        return state
+
+    def observe(self, venv: VecEnv, shown: Any) -> Any:
+        """The observations to act on, given those that `venv` has just shown."""
+        return shown
 
     def start(self, n_lanes: int) -> tuple[Any, Bools]:
         """The state with which episodes begin (None if unknown), and their `episode_start`."""
@@ -112,6 +129,10 @@ class Adapter:
 
     def renew_exploration_noise(self, n_lanes: int, step: int) -> None:
         """Called before each step that is not deterministic."""
+
+    def one_observation_for_all(self) -> AbstractContextManager[None]:
+        """Saves work while every lane reads the same observation."""
+        return responses.one_observation_for_all(self.network)
 
     def for_replay(self, memories: Array) -> tuple["Adapter", Array]:
         """The agent and the memories with which to replay steps, free of chance if possible."""

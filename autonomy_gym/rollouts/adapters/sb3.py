@@ -66,7 +66,7 @@ class QLearnerAdapter(Sb3Adapter):
     is_q_learner = True
 
     @property
-    def exploration_rate(self) -> float:  # type: ignore[override]
+    def exploration_rate(self) -> float:
         return float(self.model.exploration_rate)
 
     def _act(

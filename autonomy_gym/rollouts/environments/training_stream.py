@@ -14,6 +14,7 @@ from autonomy_gym._utils.types import Array
 from autonomy_gym.rollouts.budget import ASSUMED_LENGTH, ENDLESS_LANES
 from autonomy_gym.rollouts.environments import vec_wrappers
 from autonomy_gym.rollouts.environments.batches import Batch, VectorBatch
+from autonomy_gym.rollouts.environments.frame_stacks import FrameStack, find_frame_stack
 from autonomy_gym.rollouts.environments.layers import vector_layers
 from autonomy_gym.rollouts.environments.sources import MAX_LANES
 from autonomy_gym.rollouts.environments.taps import Tap
@@ -85,6 +86,9 @@ class TrainingStream:
         self._error: Exception | None = None
         self.latest_return: float | None = None
 
+    def frame_stack(self) -> FrameStack | None:
+        return find_frame_stack(self.batch, vec_wrappers.wrappers_of(self._training))
+
     def start(
         self, n_steps: int, read_states: StateReading | None, *, is_recurrent: bool, is_new: bool
     ) -> None:
@@ -93,7 +97,8 @@ class TrainingStream:
         n_each = ceil(n_steps / len(rows))
         spare = max(MAX_BYTES // rows.nbytes - n_each, MIN_SPARE_STEPS)
         stacks = [vars(wrapper).get("stacked_obs") for wrapper in self.stack.wrappers]
-        self._lead_in = 1 + sum(stack.n_stack - 1 for stack in stacks if stack)
+        frames = self.frame_stack()
+        self._lead_in = 1 + max(sum(s.n_stack for s in stacks if s), frames.size if frames else 0)
         self._lead_in += min(LONGEST_LEAD_IN, spare // 2) if is_recurrent else 0
         self._longest = min(max(ASSUMED_LENGTH, n_steps // ENDLESS_LANES), spare // 4)
         size = n_each + 2 * self._longest + self._lead_in + 1
