@@ -17,6 +17,7 @@ from autonomy_gym.analysis.behavior import LIVE
 from autonomy_gym.analysis.options import MeasureOptions, spelled_out
 from autonomy_gym.analysis.reliance import interventions
 from autonomy_gym.analysis.reliance.horizon import lag_curve
+from autonomy_gym.analysis.reliance.shifts import memory_shifts
 from autonomy_gym.callbacks import tags
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
 from autonomy_gym.estimation import EstimationWarning, Trajectories
@@ -33,8 +34,6 @@ from autonomy_gym.rollouts.frozen import FrozenModel
 from autonomy_gym.rollouts.listening import Listener
 from autonomy_gym.rollouts.replay import RecordedSteps
 
-LIVE_SWAPS = 1_000
-
 
 class AutonomyCallback(PeriodicCallback):
     """Measure any SB3 agent as it trains, and leave its training as it would have been.
@@ -49,7 +48,7 @@ class AutonomyCallback(PeriodicCallback):
             latest steps of training through that policy. "auto" does so where it cannot copy.
         perturbations: Wrappers, or functions from an environment to a wrapped one, under each of
             which the success and the return are logged. A dict gives them names.
-        behavior: For a recurrent agent, also log the behavioral measures and `action_shift`.
+        behavior: For a recurrent agent, also log the behavioral measures and the action shifts.
         return_drop: Also log the return lost when the memory is swapped at every step.
         horizon: Also log the memory horizon.
         csv_path: By default autonomy.csv in the logger's folder.
@@ -228,7 +227,8 @@ class AutonomyCallback(PeriodicCallback):
 
     def _reliance(self, frozen: FrozenModel, episodes: list[Episode]) -> dict[str, float]:
         recorded, values = RecordedSteps.of(episodes), {}
-        found = {"action_shift": interventions.action_shift(frozen, recorded, "memory", LIVE_SWAPS)}
+        shifts = memory_shifts(frozen, recorded)
+        found = {"action_shift": shifts.mean, "peak_action_shift": shifts.peak}
         if self.return_drop:
             assert isinstance(frozen, Evaluation)
             found["return_drop"] = interventions.return_drop(

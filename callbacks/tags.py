@@ -64,6 +64,6 @@ def layout(history: int, prefix: str, *, bands: bool, behavior: bool) -> dict[st
         names = [f"behavior/{short_name(field, history)}" for field in MEASURE_ATOMS]
         sections["Memory that is used"] = {
             "Behavioral measures (bits)": lines(*names),
-            "Action shift": lines("reliance/action_shift"),
+            "Action shift": lines("reliance/peak_action_shift", "reliance/action_shift"),
         }
     return {prefix + title: section for title, section in sections.items()}

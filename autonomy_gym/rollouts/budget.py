@@ -34,7 +34,11 @@ class Budget:
     """Start this many episodes, even if the budget must then cut them."""
 
     @classmethod
-    def checked(cls, n_steps: int | None, n_episodes: int | None) -> Self:
+    def checked(
+        cls, n_steps: int | None, n_episodes: int | None, default: Self | None = None
+    ) -> Self:
+        if default and n_steps is n_episodes is None:
+            return default
         if n_steps is not None:
             n_steps = check_integer("n_steps", n_steps, maximum=MAX_STEPS)
         if n_episodes is not None:
@@ -55,9 +59,9 @@ def wave_size(steps_left: int, lengths: list[int], expected_length: int | None) 
     return max(1, surely_fit, min(likely_fit, WAVE_GROWTH * len(lengths)))
 
 
-def lanes_to_keep(steps_left: int, age: int, longest: int) -> int:
+def lanes_to_keep(steps_left: int, age: int, longest: int, min_lanes: int) -> int:
     """How many running episodes can go on. The others are given up, the latest first."""
     if age <= longest:
         return steps_left
     # These have outlasted all before them, so leave each the room to double its age.
-    return min(steps_left, max(ENDLESS_LANES, steps_left // age))
+    return min(steps_left, max(ENDLESS_LANES, min_lanes, steps_left // age))

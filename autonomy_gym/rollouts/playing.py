@@ -155,7 +155,7 @@ class _Wave:
 
     def _keep_within_budget(self, age: int) -> None:
         running, steps_left = self._batch.running, self._progress.steps_left
-        n_kept = lanes_to_keep(steps_left, age, self._longest)
+        n_kept = lanes_to_keep(steps_left, age, self._longest, self._rollout.budget.min_lanes)
         if n_kept >= len(running):
             return
         if steps_left >= len(running):

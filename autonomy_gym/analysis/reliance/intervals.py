@@ -6,13 +6,15 @@ from scipy.special import stdtrit
 from autonomy_gym._utils.types import Floats, Ints
 
 Interval = tuple[float, float]
+Estimate = tuple[float, Interval]
 # With fewer episodes than this, blocks of consecutive steps stand in for them.
 MIN_EPISODES, N_BLOCKS = 10, 20
 
 
-def mean_interval(values: Floats) -> Interval:
-    """Student's interval for the mean of independent values."""
-    return _around(float(values.mean()), (values - values.mean()) / len(values))
+def mean_estimate(values: Floats) -> Estimate:
+    """The mean of independent values, with Student's interval."""
+    mean = float(values.mean())
+    return mean, _around(mean, (values - mean) / len(values))
 
 
 def swap_interval(effects: Floats, episodes: Ints, receivers: Ints, donors: Ints) -> Interval:

@@ -1,45 +1,24 @@
-"""Swapping a frozen agent's memory or observation for another, and what that changes."""
+"""Swapping a frozen agent's memory or observation while it plays, and the return that it loses."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from autonomy_gym._utils.types import Bools, Floats, Ints
-from autonomy_gym.analysis.reliance.intervals import Interval, mean_interval, swap_interval
+from autonomy_gym._utils.types import Bools
+from autonomy_gym.analysis.following import Target
+from autonomy_gym.analysis.reliance.intervals import Estimate, mean_estimate
 from autonomy_gym.rollouts.adapters import Adapter
-from autonomy_gym.rollouts.adapters.responses import distance
 from autonomy_gym.rollouts.adapters.state_layout import stack_rows
 from autonomy_gym.rollouts.budget import MAX_STEPS, Budget
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.frozen import FrozenModel
 from autonomy_gym.rollouts.observations import pack, unpack
-from autonomy_gym.rollouts.replay import RecordedSteps, advance
+from autonomy_gym.rollouts.replay import RecordedSteps
 
-Target = Literal["memory", "observation"]
 INTERVENTIONS = ("swap", "swap_once", "reset")
 # A disturbed agent may take longer over its episodes, up to this factor in all.
 SLOWDOWN_ALLOWED = 10
-
-
-def action_shift(
-    frozen: FrozenModel, recorded: RecordedSteps, target: Target, most_swaps: int | None = None
-) -> tuple[float, Interval]:
-    """The mean distance between the response at a step and that with another step's part."""
-    rng = np.random.default_rng(frozen.seed)
-    agent, memories = frozen.agent.for_replay(recorded.memories)
-    receivers = rng.permutation(len(recorded))[:most_swaps]
-    donors = rng.integers(len(recorded), size=len(receivers))
-
-    def responses(remembered: Ints, shown: Ints) -> Floats:
-        frozen.reseed()
-        restarts = recorded.restarts[remembered]
-        return advance(agent, memories[remembered], restarts, recorded.observations, shown)[0]
-
-    swapped = responses(donors, receivers) if target == "memory" else responses(receivers, donors)
-    effects = distance(responses(receivers, receivers), swapped).astype(float)
-    return float(effects.mean()), swap_interval(effects, recorded.episode, receivers, donors)
 
 
 def return_drop(
@@ -48,7 +27,7 @@ def return_drop(
     recorded: RecordedSteps,
     target: Target,
     kind: str,
-) -> tuple[float, Interval]:
+) -> Estimate:
     """The mean return lost when the baseline's games are played again, under intervention."""
     compared = returns(baseline)
     lengths = np.bincount([e.index for e in baseline], [e.length for e in baseline]).astype(int)
@@ -62,7 +41,7 @@ def return_drop(
     swap = _Swap(evaluation.agent, recorded, target, kind, steps, rng)
     disturbed = _latest_returns(evaluation.roll_out(budget, intervention=swap))
     drops = np.array([compared[game] - disturbed[game] for game in compared if game in disturbed])
-    return float(drops.mean()), mean_interval(drops)
+    return mean_estimate(drops)
 
 
 def returns(episodes: list[Episode]) -> dict[int, float]:
@@ -112,7 +91,5 @@ class _Swap:
     def _is_due(self, episode: Episode) -> bool:
         if self.kind != "swap_once":
             return True
-        return (
-            episode.earlier_steps + episode.length
-            == self.once_at[episode.index % len(self.once_at)]
-        )
+        age = episode.earlier_steps + episode.length
+        return age == self.once_at[episode.index % len(self.once_at)]

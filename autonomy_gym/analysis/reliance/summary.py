@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from math import ceil
 from statistics import fmean
 
+import numpy as np
+
 from autonomy_gym._utils.checks import check_choice, check_integer
-from autonomy_gym.analysis.reliance import interventions
+from autonomy_gym.analysis.following import Target
+from autonomy_gym.analysis.reliance import interventions, shifts
 from autonomy_gym.analysis.reliance.horizon import LagCurve, lag_curve
-from autonomy_gym.analysis.reliance.intervals import Interval
+from autonomy_gym.analysis.reliance.intervals import Estimate, Interval
 from autonomy_gym.rollouts.adapters import Agent
 from autonomy_gym.rollouts.agent_state import whole_memory
 from autonomy_gym.rollouts.budget import ENDLESS_LANES, Budget
@@ -17,6 +21,11 @@ from autonomy_gym.rollouts.recording import Recording
 from autonomy_gym.rollouts.replay import WHOLE_STATE, RecordedSteps
 
 OBSERVATION_BYTES = 500_000_000
+# A peak shows once in an episode, so the default counts episodes.
+DEFAULT_BUDGET = Budget(n_steps=15_000, n_episodes=300)
+# Following an effect through time costs the square of the length, so it takes the first episodes.
+FOLLOWED_STEPS, FOLLOWED_EPISODES = 3_000, 10
+SWAPS_PER_STEP, MAX_SWAPS = 100, 8
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,9 @@ class Reliance:
         return_drop: The return lost under the intervention on the memory.
         observation_action_shift: `action_shift` for a swapped observation.
         observation_return_drop: `return_drop` for a swapped observation.
+        peak_action_shift: `action_shift` at the time step at which it is largest.
+        peak_observation_shift: The largest move of any later action under a swapped observation.
+        shift_by_step: `action_shift` at each time step.
         baseline_return: The undisturbed return.
         horizon: The largest k at which the observation k steps ago moves the action by over 0.05.
         lag_curve: That move for each k, in `effects`, with `intervals`.
@@ -39,6 +51,9 @@ class Reliance:
     return_drop: float
     observation_action_shift: float
     observation_return_drop: float
+    peak_action_shift: float
+    peak_observation_shift: float
+    shift_by_step: tuple[float, ...] = field(repr=False)
     baseline_return: float
     horizon: int
     lag_curve: LagCurve = field(repr=False)
@@ -76,6 +91,7 @@ def memory_reliance(
         model: As for `measure`.
         env: As for `measure`.
         n_steps: The most undisturbed steps. Their episodes are played again for each return drop.
+            By default the rollout ends after 300 episodes or 15,000 steps.
         n_episodes: The most undisturbed episodes.
         deterministic: Passed to `predict`.
         intervention: For the return drops. "swap" takes a memory from the rollouts at every
@@ -99,7 +115,7 @@ def memory_reliance(
     check_choice("intervention", intervention, interventions.INTERVENTIONS)
     if max_lag is not None:
         max_lag = check_integer("max_lag", max_lag, minimum=0)
-    budget = replace(Budget.checked(n_steps, n_episodes), min_lanes=ENDLESS_LANES)
+    budget = replace(Budget.checked(n_steps, n_episodes, DEFAULT_BUDGET), min_lanes=ENDLESS_LANES)
     evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
     with evaluation, evaluation.frozen():
         agent = evaluation.agent
@@ -107,26 +123,33 @@ def memory_reliance(
         memories = {WHOLE_STATE: whole_memory(agent)} if agent.is_recurrent else {}
         recording = Recording(memories, observation_bytes=OBSERVATION_BYTES)
         episodes = evaluation.roll_out(budget, recording=recording)
-        recorded = RecordedSteps.of(episodes)
-        curve = lag_curve(evaluation, recorded, max_lag)
+        recorded = followed = RecordedSteps.of(episodes)
+        if n_steps is n_episodes is None:
+            n_followed = np.searchsorted(np.cumsum([e.length for e in episodes]), FOLLOWED_STEPS)
+            followed = RecordedSteps.of(episodes[: max(n_followed + 1, FOLLOWED_EPISODES)])
+        curve = lag_curve(evaluation, followed, max_lag)
 
-        def effects(target: interventions.Target) -> list[tuple[float, Interval]]:
-            if target == "memory" and not agent.is_recurrent:
-                return [(0.0, (0.0, 0.0))] * 2
-            return [
-                interventions.action_shift(evaluation, recorded, target),
-                interventions.return_drop(evaluation, episodes, recorded, target, intervention),
-            ]
+        def drop(target: Target) -> Estimate:
+            return interventions.return_drop(evaluation, episodes, recorded, target, intervention)
 
-        names = (
-            "action_shift",
-            "return_drop",
-            "observation_action_shift",
-            "observation_return_drop",
-        )
-        found = dict(zip(names, effects("memory") + effects("observation"), strict=True))
+        nothing = (0.0, (0.0, 0.0))
+        memory = shifts.MemoryShifts(nothing, nothing, (0.0,) * (recorded.step.max() + 1))
+        if agent.is_recurrent:
+            n_swaps = min(ceil(SWAPS_PER_STEP / len(episodes)), MAX_SWAPS)
+            memory = shifts.memory_shifts(evaluation, recorded, n_swaps)
+        found = {
+            "action_shift": memory.mean,
+            "peak_action_shift": memory.peak,
+            "return_drop": drop("memory") if agent.is_recurrent else nothing,
+            "observation_action_shift": shifts.observation_shift(evaluation, recorded),
+            "peak_observation_shift": shifts.peak_observation_shift(
+                evaluation, recorded, followed, max_lag
+            ),
+            "observation_return_drop": drop("observation"),
+        }
     return Reliance(
         **{name: value for name, (value, _) in found.items()},
+        shift_by_step=memory.by_step,
         baseline_return=fmean(interventions.returns(episodes).values()),
         horizon=curve.horizon,
         lag_curve=curve,

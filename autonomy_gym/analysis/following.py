@@ -1,0 +1,75 @@
+"""Putting the agent back into recorded steps with one thing changed, and following the effect."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from autonomy_gym._utils.types import Bools, Floats, Ints
+from autonomy_gym.rollouts.adapters.responses import distance
+from autonomy_gym.rollouts.adapters.state_layout import stack_rows
+from autonomy_gym.rollouts.frozen import FrozenModel
+from autonomy_gym.rollouts.replay import RecordedSteps, advance
+
+Target = Literal["memory", "observation"]
+
+
+def follow(
+    frozen: FrozenModel,
+    recorded: RecordedSteps,
+    origins: Ints,
+    donors: Ints,
+    target: Target,
+    is_wanted: Callable[[int, Ints], Bools | bool] = lambda lag, origins: True,
+) -> Iterator[tuple[Ints, Floats]]:
+    """For each lag from 0: the places in `origins` still followed, and how far their actions move.
+
+    At each origin the agent gets its donor's memory or observation. It then reads the episode's
+    real later observations. An origin is dropped at its episode's end, once the change is
+    forgotten, or when it is no longer wanted.
+    """
+    agent, memories = frozen.agent.for_replay(recorded.memories)
+    remembered, shown = (donors, origins) if target == "memory" else (origins, donors)
+    followed, lag = np.arange(len(origins)), 0
+    real, altered = memories[origins], memories[remembered]
+    while len(followed):
+        now = origins[followed] + lag
+        starts = recorded.restarts[now if lag else remembered]
+        read = now if lag else shown
+        # Both meet the same random numbers, so that an agent's own noise moves nothing.
+        frozen.reseed(lag)
+        response, real = advance(agent, real, recorded.restarts[now], recorded.observations, now)
+        frozen.reseed(lag)
+        changed, altered = advance(agent, altered, starts, recorded.observations, read)
+        yield followed, distance(response, changed).astype(float)
+
+        lag += 1
+        real, altered = np.split(stack_rows([real, altered]), 2)
+        # Two memories that agree to rounding have forgotten the change.
+        rounding = 1e-6 if real.dtype.kind == "f" else 0
+        differs = (
+            (np.abs(real - altered) > rounding * np.abs(real)) if rounding else real != altered
+        )
+        goes_on = differs.any(axis=1) & (recorded.steps_after[now] > 0)
+        goes_on &= is_wanted(lag, origins[followed])
+        followed, real, altered = followed[goes_on], real[goes_on], altered[goes_on]
+
+
+def donors_at_any_step(recorded: RecordedSteps, receivers: Ints, rng: np.random.Generator) -> Ints:
+    """For each receiver a random step, of another episode if there is one."""
+    lengths = (recorded.step + recorded.steps_after + 1)[receivers]
+    if recorded.episode[-1] == 0:
+        return rng.integers(len(recorded), size=len(receivers))
+    ends = receivers + recorded.steps_after[receivers] + 1
+    donors: Ints = (ends + rng.integers(len(recorded) - lengths)) % len(recorded)
+    return donors
+
+
+def pair_by_step(recorded: RecordedSteps, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """The steps that another episode reached too, and that of one such episode for each."""
+    order = np.argsort(recorded.step, kind="stable")
+    steps = recorded.step[order]
+    n_alike, first = np.bincount(steps)[steps], np.searchsorted(steps, steps)
+    hops = 1 + (rng.random(len(order)) * (n_alike - 1)).astype(int)
+    donors = order[first + (np.arange(len(order)) - first + hops) % n_alike]
+    return order[n_alike > 1], donors[n_alike > 1]
