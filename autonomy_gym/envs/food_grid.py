@@ -66,6 +66,10 @@ class FoodGridEnv(TabularEnv):
         self.start = check_choice("start", start, ("fixed", "uniform"))
         super().__init__(_build_model(self.size, self.vanish_prob, self.start), render_mode)
 
+    def get_variables(self) -> dict[str, int]:
+        cell, food = divmod(self.get_state(), N_FOOD_STATES)
+        return {"cell": cell, "food": food}
+
     def _locate(self, state: int) -> tuple[tuple[int, int], tuple[int, int] | None]:
         """The row and column of the agent, and of the food if there is any."""
         place, food = divmod(state, N_FOOD_STATES)

@@ -97,6 +97,10 @@ class MazeEnv(TabularEnv):
         grid[self.layout != WALL] = values
         return grid
 
+    def get_variables(self) -> dict[str, int]:
+        row, column = self.cells[self.get_state()]
+        return {"row": int(row), "column": int(column)}
+
     def _describe_step(self, state: int, reward: float, terminated: bool) -> dict[str, Any]:
         return {"is_success": terminated} if self._has_goal else {}
 

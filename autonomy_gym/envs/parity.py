@@ -56,6 +56,11 @@ class ParityEnv(TabularEnv):
         )
         super().__init__(model, render_mode)
 
+    def get_variables(self) -> dict[str, int]:
+        """`parity` is that of the bits before the present `bit`, which is what must be kept."""
+        parity, bit = divmod(self.get_state(), 2)
+        return {"parity": parity ^ bit, "bit": bit}
+
     def _describe_step(self, state: int, reward: float, terminated: bool) -> dict[str, Any]:
         return {"correct": reward > 0}
 

@@ -91,6 +91,10 @@ class RepeatingPatternEnv(TabularEnv):
             observations=certain_observations(shown, n_symbols + 1),
         )
 
+    def get_variables(self) -> dict[str, int]:
+        hidden, phase = divmod(self.get_state(), len(self.pattern))
+        return {"phase": phase, "hidden": hidden}
+
     def _describe_step(self, state: int, reward: float, terminated: bool) -> dict[str, Any]:
         return {"correct": reward > 0, "hidden": state >= len(self.pattern)}
 

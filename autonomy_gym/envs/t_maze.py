@@ -66,6 +66,10 @@ class TMazeEnv(TabularEnv):
         )
         super().__init__(model, render_mode)
 
+    def get_variables(self) -> dict[str, int]:
+        position, cue = divmod(self.get_state(), 2)
+        return {"cue": cue, "position": position}
+
     def _describe_step(self, state: int, reward: float, terminated: bool) -> dict[str, Any]:
         return {"is_success": reward > 0} if terminated else {}
 

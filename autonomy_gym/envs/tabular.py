@@ -38,6 +38,10 @@ class TabularEnv(gym.Env[Any, Any], ABC):
             raise gym.error.ResetNeeded("The environment has no state yet. Call reset() first.")
         return self._state
 
+    def get_variables(self) -> dict[str, int]:
+        """The parts of the state by name, as `memory_content` reports them."""
+        return {"state": self.get_state()}
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[int, dict[str, Any]]:

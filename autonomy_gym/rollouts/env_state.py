@@ -104,7 +104,7 @@ def _kept(state: Any) -> Any:
     if isinstance(state, dict):
         return {key: _kept(part) for key, part in state.items()}
     if isinstance(state, tuple):
-        return tuple(map(_kept, state))
+        return getattr(state, "_make", tuple)(map(_kept, state))
     return state if isinstance(state, np.generic | float | str) else copy.deepcopy(state)
 
 

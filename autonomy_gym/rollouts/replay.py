@@ -33,7 +33,7 @@ class RecordedSteps:
         kept = [episode for episode in episodes if len(episode.observations)]
         lengths = np.array([len(episode.observations) for episode in kept])
         step = np.concatenate([np.arange(length) for length in lengths])
-        memories = [_memories_before(e)[:n] for e, n in zip(kept, lengths, strict=True)]
+        memories = [memories_before(e)[:n] for e, n in zip(kept, lengths, strict=True)]
         return cls(
             observations=np.concatenate([episode.observations for episode in kept]),
             memories=np.concatenate(memories),
@@ -47,9 +47,10 @@ class RecordedSteps:
         return len(self.step)
 
 
-def _memories_before(episode: Episode) -> Array:
+def memories_before(episode: Episode) -> Array:
+    """The memory before each step and after the last. An unknown first one has a stand-in."""
     if WHOLE_STATE not in episode.memories:
-        return np.zeros((episode.length, 0))
+        return np.zeros((episode.length + 1, 0))
     rows = episode.memories[WHOLE_STATE]
     return rows if episode.shows_first_memory(WHOLE_STATE) else np.concatenate([rows[:1], rows])
 

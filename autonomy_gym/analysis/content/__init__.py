@@ -1,0 +1,1 @@
+"""What does the memory hold at each step, when does it lose it, and does the agent use it?"""
