@@ -32,8 +32,10 @@ PREDICTORS = {
     "calibrated": "unique_agent, calibrated",
     "behavioral": "unique_agent, behavioral",
     "action_shift": "action_shift",
+    "peak_action_shift": "peak_action_shift",
     "return_drop": "return_drop",
     "observation_action_shift": "observation_action_shift",
+    "peak_observation_shift": "peak_observation_shift",
     "observation_return_drop": "observation_return_drop",
 }
 N_RESAMPLES = 2_000
@@ -63,7 +65,8 @@ def known_answers() -> pd.DataFrame:
                     "Behavioral A*": behavior.a_star,
                     "Behavioral A_0": behavior.a_m,
                     "Behavioral synergy": behavior.synergy,
-                    "action_shift": reliance.action_shift,
+                    "Peak action shift": reliance.peak_action_shift,
+                    "Peak observation shift": reliance.peak_observation_shift,
                     "Horizon": reliance.horizon,
                 }
             )
@@ -75,7 +78,7 @@ def checkpoints(hide_prob: float, seed: int) -> pd.DataFrame:
     for timesteps in CHECKPOINTS:
         model.learn(timesteps - model.num_timesteps, reset_num_timesteps=False)
         paper = ag.measure(model, None, n_episodes=20, agent_state="hidden", discretizer=ag.Bins())
-        reliance = ag.memory_reliance(model, None, max_lag=0)
+        reliance = ag.memory_reliance(model, None, 3_000)
         rows.append(
             {
                 "hide_prob": hide_prob,
