@@ -1,17 +1,38 @@
 """Putting the agent back into recorded steps with one thing changed, and following the effect."""
 
+import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from autonomy_gym._utils.types import Bools, Floats, Ints
+from autonomy_gym.estimation import EstimationWarning
 from autonomy_gym.rollouts.adapters.responses import distance
 from autonomy_gym.rollouts.adapters.state_layout import stack_rows
+from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.frozen import FrozenModel
 from autonomy_gym.rollouts.replay import RecordedSteps, advance
 
 Target = Literal["memory", "observation"]
+STEPS_BETWEEN_THINNINGS = 1_000_000
+
+
+@dataclass
+class Thinning:
+    """Bounds the work of `follow`: each time that it has done much, every other time step goes."""
+
+    recorded: RecordedSteps
+    n_followed: int = 0
+
+    def __call__(self, lag: int, origins: Ints) -> Bools:
+        self.n_followed += len(origins)
+        return self.keeps(origins)
+
+    def keeps(self, origins: Ints) -> Bools:
+        stride = 2 ** min(self.n_followed // STEPS_BETWEEN_THINNINGS, 30)
+        return np.asarray(self.recorded.step[origins] % stride == 0)
 
 
 def follow(
@@ -73,3 +94,15 @@ def pair_by_step(recorded: RecordedSteps, rng: np.random.Generator) -> tuple[Int
     hops = 1 + (rng.random(len(order)) * (n_alike - 1)).astype(int)
     donors = order[first + (np.arange(len(order)) - first + hops) % n_alike]
     return order[n_alike > 1], donors[n_alike > 1]
+
+
+def warn_if_cut(episodes: list[Episode]) -> None:
+    """An effect at an episode's end goes unseen where the budget cuts it."""
+    if 2 * sum(episode.is_cut for episode in episodes) > len(episodes):
+        longest = max(episode.length for episode in episodes)
+        warnings.warn(
+            f"Most episodes were cut after {longest:,} steps, so what happens later was not seen. "
+            "If they do end, raise n_steps to play them whole.",
+            EstimationWarning,
+            stacklevel=3,
+        )

@@ -32,6 +32,9 @@ class Budget:
     n_episodes: int | None = None
     min_lanes: int = 1
     """Start this many episodes, even if the budget must then cut them."""
+    min_episodes: int = 0
+    spare_steps: int = 0
+    """Beyond `n_steps`, for as long as fewer than `min_episodes` have been played."""
 
     @classmethod
     def checked(

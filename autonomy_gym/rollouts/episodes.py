@@ -40,6 +40,10 @@ class Episode:
     def shows_first_memory(self, key: str) -> bool:
         return len(self.memories[key]) > self.length
 
+    @property
+    def is_cut(self) -> bool:
+        return not self.terminated and self.game_return is None
+
     def next_in_game(self) -> "Episode":
         return Episode(
             self.index,

@@ -42,7 +42,7 @@ class Rollout:
         n_steps = self.budget.steps(time_limit)
         # Given episodes alone, the budget is a bound that they seldom come near.
         recorder = Recorder(self.recording, self.budget.n_steps or 0)
-        progress = _Progress(n_steps, time_limit, recorder)
+        progress = _Progress(n_steps + self.budget.spare_steps, time_limit, recorder)
         first_seed = int(np.random.SeedSequence(self.seed).generate_state(1)[0]) // 2
         episodes: list[Episode] = []
         with recorder.listening():
@@ -52,11 +52,18 @@ class Rollout:
                 games = _Wave(self, lanes, progress).play()
                 episodes += [episode for game in games for episode in game]
                 progress.lengths += [sum(episode.length for episode in game) for game in games]
+                if len(progress.lengths) >= self.budget.min_episodes:
+                    usual = max(n_steps - sum(progress.lengths), 0)
+                    progress.steps_left = min(progress.steps_left, usual)
         return episodes
 
     def _next_wave_size(self, progress: "_Progress") -> int:
         n_played, steps_left = len(progress.lengths), progress.steps_left
         fitting = wave_size(steps_left, progress.lengths, progress.time_limit)
+        if n_played < self.budget.min_episodes:
+            usual = steps_left - self.budget.spare_steps
+            usually = wave_size(usual, progress.lengths, progress.time_limit)
+            fitting = min(fitting, max(usually, self.budget.min_episodes - n_played))
         wanted = max(fitting, self.budget.min_lanes - n_played)
         episodes_left = self.budget.n_episodes - n_played if self.budget.n_episodes else wanted
         return min(wanted, episodes_left, steps_left, self.envs.max_lanes)

@@ -12,7 +12,6 @@ from autonomy_gym.agents import RecurrentDQN
 from scripts.benchmarks.bench_measure import PATTERN, evaluation_time
 from scripts.benchmarks.harness import Row, best_time, peak_bytes
 
-
 PARITY = "autonomy_gym/Parity-v0"
 
 

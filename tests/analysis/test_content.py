@@ -76,6 +76,51 @@ def test_the_variables_tell_all_states_apart(name):
     assert len(set(named.values())) == len(named) > 2
 
 
+class Goal(gym.Env):
+    """Shows a goal, of which the first number is to be named at the end."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, draw, lengths=(6, 7)):
+        self.draw, self.lengths = draw, lengths
+        self.observation_space = spaces.Box(-999, 999, (len(draw(np.random.default_rng())) + 1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.goal, self.left = self.draw(self.np_random), self.np_random.integers(*self.lengths)
+        return np.float32([0, *self.goal]), {}
+
+    def step(self, action):
+        self.left -= 1
+        return np.float32([self.left == 1, *0 * self.goal]), 0.0, self.left == 0, False, {}
+
+
+class Keeper:
+    def __init__(self, decide):
+        self.decide = decide
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        goal = observation[:, 1:]
+        held = goal if state is None else np.where(episode_start[:, None], goal, state)
+        return self.decide(held[:, 0]) * observation[:, 0].astype(int), held
+
+
+@pytest.mark.parametrize(
+    ("env", "decide"),
+    [
+        (Goal(lambda rng: rng.integers(2, size=8)), lambda first: first > 0),
+        (Goal(lambda rng: rng.normal(size=4)), lambda first: first > 0),
+        (Goal(lambda rng: rng.integers(50, size=1)), lambda first: first % 2 == 1),
+        (Goal(lambda rng: rng.integers(2, size=1), lengths=(20, 150)), lambda first: first > 0),
+    ],
+)
+def test_use_shows_with_many_values_and_with_ragged_ends(env, decide):
+    variables = {"goal": lambda env: env.goal, "other": lambda env: env.np_random.normal(size=2)}
+    content = ag.memory_content(Keeper(decide), env, variables, n_episodes=400)
+    assert content.verdict == {"goal": "used", "other": "never stored"}
+    assert content.used["goal"][1] > 0.25
+
+
 def test_a_long_episode_is_followed_to_its_end():
     content = ag.memory_content(TurnsAtJunction(), gym.make(T_MAZE, length=300), n_episodes=60)
     assert content.verdict["cue"] == "used"

@@ -19,18 +19,42 @@ class TurnsAtJunction:
         return (is_down & (observation == JUNCTION)).astype(int), is_down
 
 
-@pytest.mark.parametrize("length", [3, 30, 300])
+@pytest.mark.parametrize("length", [3, 30, 300, 1500])
 def test_the_ideal_agent_peaks_at_a_half_at_any_length(length):
     reliance = ag.memory_reliance(TurnsAtJunction(), gym.make(T_MAZE, length=length))
     for field in ("peak_action_shift", "peak_observation_shift"):
         low, high = reliance.interval(field)
-        assert getattr(reliance, field) == pytest.approx(0.5, abs=0.1)
+        assert getattr(reliance, field) == pytest.approx(0.5, abs=0.1 if length < 1000 else 0.3)
         assert low - 0.05 < 0.5 < high + 0.05
     assert not any(reliance.shift_by_step[:-1])
     assert reliance.action_shift == pytest.approx(
         reliance.shift_by_step[-1] / (length + 1), rel=0.05
     )
     assert reliance.horizon == length
+
+
+def test_a_decision_at_the_end_of_ragged_episodes_is_a_peak():
+    class Ragged(gym.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            self.env = gym.make(T_MAZE, length=int(np.random.default_rng(seed).integers(5, 100)))
+            return self.env.reset(seed=seed)
+
+    for seed in range(3):
+        reliance = ag.memory_reliance(TurnsAtJunction(), Ragged(gym.make(T_MAZE)), seed=seed)
+        peaks = reliance.peak_action_shift, reliance.peak_observation_shift
+        assert peaks == pytest.approx((0.5, 0.5), abs=0.08)
+
+
+def test_an_agents_own_generator_is_no_reliance():
+    class Guesser:
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+        def predict(self, observation, state=None, episode_start=None, deterministic=False):
+            return self.rng.integers(2, size=len(observation)), observation
+
+    reliance = ag.memory_reliance(Guesser(), T_MAZE)
+    assert reliance.peak_action_shift == reliance.peak_observation_shift == reliance.horizon == 0
 
 
 class Delay:

@@ -60,10 +60,9 @@ def stored_bits(
         gains = (_gaussian_gains if values.is_continuous else _class_gains)(best, values) / np.log(
             2
         )
-        ceiling = np.inf if values.is_continuous else values.entropy
         # The sample's own entropy varies too, which the gains of a perfect decoder hardly show.
         margin = Z_95 * gains.std() / np.sqrt(n) + 1 / n
-        value = float(np.clip(gains.mean(), 0, ceiling))
+        value = float(np.clip(gains.mean(), 0, values.entropy))
         found.append(Bounded(value, max(value - margin, 0), value + margin))
     return found
 

@@ -22,6 +22,8 @@ LAGS_TIMES_LENGTH, MIN_LAGS = 1024, 4
 class Swaps:
     """Pairs of recorded steps, ordered by the receiver's time step, and the effects by lag."""
 
+    kinds: Ints
+    """How each donor was chosen."""
     receivers: Ints
     donors: Ints
     steps: Ints
@@ -30,8 +32,11 @@ class Swaps:
 
     @classmethod
     def of(
-        cls, frozen: FrozenModel, recorded: RecordedSteps, receivers: Ints, donors: Ints
+        cls, frozen: FrozenModel, recorded: RecordedSteps, pairs: list[tuple[Ints, Ints, int]]
     ) -> Self:
+        """From groups of receivers, their donors and their kind."""
+        columns = np.hstack([np.broadcast_arrays(*group) for group in pairs])
+        receivers, donors, kinds = columns[:, np.argsort(recorded.step[columns[0]], kind="stable")]
         length = int(recorded.step.max()) + 1
         shortest = max(LAGS_TIMES_LENGTH // length, MIN_LAGS)
 
@@ -42,12 +47,12 @@ class Swaps:
 
         entries = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
         by_lag = follow(frozen, recorded, receivers, donors, "memory", is_wanted)
-        for lag, (pairs, moves) in enumerate(by_lag):
+        for lag, (followed, moves) in enumerate(by_lag):
             moved = np.flatnonzero(moves)
-            entries.append((moves[moved], pairs[moved], np.full(len(moved), lag)))
+            entries.append((moves[moved], followed[moved], np.full(len(moved), lag)))
         moves, *places = map(np.concatenate, zip(*entries, strict=True))
         effects = sparse.csr_array((moves, places), shape=(len(receivers), length))
-        return cls(receivers, donors, recorded.step[receivers], effects, shortest)
+        return cls(kinds, receivers, donors, recorded.step[receivers], effects, shortest)
 
     def reach(self, step: int) -> float:
         """How many lags were followed from this step."""
@@ -63,6 +68,12 @@ class Swaps:
         effects[np.repeat(np.arange(len(effects)), np.diff(bounds)), columns] = self.effects.data[
             entries
         ]
+        if len(lags):
+            # Where lengths differ, each pair's effect comes at another lag. So add the largest.
+            lags, effects = (
+                np.append(lags, lags[-1]),
+                np.column_stack([effects, effects.max(axis=1)]),
+            )
         return pairs, lags, effects
 
 

@@ -1,7 +1,6 @@
 """From recorded episodes to each variable's curves and verdict."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 from scipy.special import chdtrc
@@ -18,11 +17,14 @@ from autonomy_gym.rollouts.replay import RecordedSteps
 
 # Steps that fewer episodes reach are left out.
 MIN_EPISODES = 20
-# A variable is held from this share of a bit, or of its entropy if that is less.
-HELD = 0.1
+# A variable is stored from this many bits, and held while it has this share of its most.
+STORED, HELD = 0.03, 0.1
 FALSE_ALARM_RATE, N_SHUFFLES = 0.001, 199
-PAIRS_PER_STEP, PAIRS_ACROSS_STEPS, POOLED_SAMPLES = 200, 50, 1000
-# In standard errors: an effect of the time step, of which there is no shuffle across episodes.
+PAIRS_PER_STEP, SOUGHT_PAIRS, POOLED_SAMPLES = 200, 50, 1000
+# The kinds of donor: a random one from the same step, or from any. Kind n is the nearest in the
+# n-th variable.
+SAME_STEP, ANY_STEP = -1, -2
+# In standard errors: an effect for which there is no shuffle, as the donors were sought.
 SIGNIFICANT = 4.5
 # A variable that changes in more of the episodes than this is replaced, and not lost.
 MAX_CHANGED = 0.2
@@ -86,12 +88,17 @@ class Inquiry:
         found = {name: Finding() for name in variables}
         for step, steps in enumerate(self.by_step):
             self._decode(steps, {found[name]: values[name][step] for name in variables})
-        for name, finding in found.items():
+        swaps = self._swap(list(values.values()))
+        for kind, (name, finding) in enumerate(found.items()):
             variable = variables[name]
-            if any(finding.entropy):
-                self._judge(finding, variable, values[name])
+            if not any(finding.entropy):
+                self._judge_by_step_alone(finding, variable, swaps)
+                continue
+            if (swaps.kinds == kind).any():
+                finding.used, is_used = self._use_by_contrast(variable, swaps, kind, SAME_STEP)
             else:
-                self._judge_by_step_alone(finding, variable)
+                finding.used, is_used = self._use_by_shuffles(values[name], swaps)
+            self._judge(finding, variable, values[name], is_used)
         return found
 
     def _decode(self, steps: Ints, values: dict[Finding, Values]) -> None:
@@ -108,13 +115,14 @@ class Inquiry:
             )
             finding.entropy.append(np.inf if one.is_continuous else one.entropy)
 
-    def _judge(self, finding: Finding, variable: Variable, values: list[Values]) -> None:
-        finding.used, is_used = self._use(values)
+    def _judge(
+        self, finding: Finding, variable: Variable, values: list[Values], is_used: Bools
+    ) -> None:
         bits = np.array([stored.value for stored in finding.stored])
         scale = np.minimum(finding.entropy, 1)
         # By Markov's inequality, chance gives a decoder so large a gain this rarely at any step.
         chance = np.log2(len(bits) / FALSE_ALARM_RATE) / np.array([*map(len, self.by_step)])
-        is_held = is_used | (bits > np.maximum(HELD * scale, chance))
+        is_held = is_used | (bits > np.maximum(max(STORED, HELD * min(bits.max(), 1)), chance))
         if not is_held.any():
             return
         finding.verdict = "used" if is_used.any() else "unused"
@@ -127,18 +135,19 @@ class Inquiry:
             if not is_used.any() or self._return_depends_on(values[step], step):
                 finding.verdict = "lost"
 
-    def _use(self, values: list[Values]) -> tuple[list[Bounded], Bools]:
+    def _use_by_shuffles(self, values: list[Values], swaps: Swaps) -> tuple[list[Bounded], Bools]:
         """The effects by step, and which of them no shuffle of the episodes' values reaches."""
-        swaps, peaks, chance = self._swaps, [], 0.0
+        peaks, chance = [], 0.0
         for step, (steps, one) in enumerate(zip(self.by_step, values, strict=True)):
             pairs, lags, effects = swaps.at(step)
             if not (len(lags) and one.classes.any()):
                 peaks.append(Peak())
                 continue
-            sides = (
-                self._index_of_recorded[side[pairs]] for side in (swaps.receivers, swaps.donors)
+            is_random = swaps.kinds[pairs] == SAME_STEP
+            effects, sides = effects[is_random], (swaps.receivers[pairs], swaps.donors[pairs])
+            receivers, donors = (
+                steps.searchsorted(self._index_of_recorded[s[is_random]]) for s in sides
             )
-            receivers, donors = map(steps.searchsorted, sides)
             # One order of the episodes serves all steps, as a variable may be the same at all.
             involved, places = np.unique([receivers, donors], return_inverse=True)
             orders = self._shuffles[:, self._episode_of[steps[involved]]].argsort(axis=1)
@@ -148,7 +157,20 @@ class Inquiry:
             peaks.append(Peak.of(lags, effects, is_other[0]))
         return beyond_chance(peaks, chance, swaps)
 
-    def _judge_by_step_alone(self, finding: Finding, variable: Variable) -> None:
+    def _use_by_contrast(
+        self, variable: Variable, swaps: Swaps, alike: int, random: int
+    ) -> tuple[list[Bounded], Bools]:
+        """Donors of the kind `random` with another value, against those of the kind `alike`."""
+        labels, peaks = variable.labels[self._index_of_recorded], []
+        is_other = (swaps.kinds == random) & (labels[swaps.receivers] != labels[swaps.donors])
+        is_compared = is_other | (swaps.kinds == alike)
+        for step in range(len(self.by_step)):
+            pairs, lags, effects = swaps.at(step)
+            compared = is_compared[pairs]
+            peaks.append(Peak.of(lags, effects[compared], is_other[pairs][compared]))
+        return beyond_chance(peaks, SIGNIFICANT, swaps)
+
+    def _judge_by_step_alone(self, finding: Finding, variable: Variable, swaps: Swaps) -> None:
         """All episodes agree at every step, as on a clock. So compare steps in their place."""
         finding.used = [Bounded()] * len(self.by_step)
         later = np.concatenate([self.by_step[0][:0], *self.by_step[1:]])
@@ -160,39 +182,35 @@ class Inquiry:
         )
         finding.bits_across_steps = bits.value
 
-        swaps, labels = self._swaps_across_steps, variable.labels[self._index_of_recorded]
-        differs = labels[swaps.receivers] != labels[swaps.donors]
-        peaks = []
-        for step in range(len(self.by_step)):
-            pairs, lags, effects = swaps.at(step)
-            peaks.append(Peak.of(lags, effects, differs[pairs]))
-        finding.used, is_used = beyond_chance(peaks, SIGNIFICANT, swaps)
+        finding.used, is_used = self._use_by_contrast(variable, swaps, SAME_STEP, ANY_STEP)
         if is_used.any() or bits.low > HELD:
             finding.verdict = "used" if is_used.any() else "unused"
 
-    @cached_property
-    def _swaps(self) -> Swaps:
-        receivers, donors = self._pairs(PAIRS_PER_STEP)
-        return Swaps.of(self._frozen, self._recorded, receivers, donors)
-
-    @cached_property
-    def _swaps_across_steps(self) -> Swaps:
-        """Half of the donors are from the same step, as others may never have the same value."""
-        receivers, donors = self._pairs(2 * PAIRS_ACROSS_STEPS)
-        donors[::2] = donors_at_any_step(self._recorded, receivers[::2], self._rng)
-        # An episode's first memory is no clock, but differs from all others.
-        is_later = (self._recorded.step[receivers] > 0) & (self._recorded.step[donors] > 0)
-        return Swaps.of(self._frozen, self._recorded, receivers[is_later], donors[is_later])
-
-    def _pairs(self, most: int) -> tuple[Ints, Ints]:
-        """For each time step, its first episodes, each with a donor from the same step."""
-        receivers, donors = pair_by_step(self._recorded, self._rng)
-        steps = self._recorded.step[receivers]
-        is_kept = (np.arange(len(steps)) - steps.searchsorted(steps) < most) & (
-            steps < len(self.by_step)
-        )
-        is_kept &= self._frozen.agent.is_recurrent
-        return receivers[is_kept], donors[is_kept]
+    def _swap(self, variables: list[list[Values]]) -> Swaps:
+        """One run of swaps for all variables, which each give their values by step."""
+        recorded, rng = self._recorded, self._rng
+        receivers, donors = pair_by_step(recorded, rng)
+        steps = recorded.step[receivers]
+        rank = np.arange(len(steps)) - steps.searchsorted(steps)
+        is_kept = (steps < len(self.by_step)) & self._frozen.agent.is_recurrent
+        few, many = (is_kept & (rank < most) for most in (SOUGHT_PAIRS, PAIRS_PER_STEP))
+        pairs = [(receivers[many], donors[many], SAME_STEP)]
+        if not all(any(one.classes.any() for one in values) for values in variables):
+            others = donors_at_any_step(recorded, receivers[few], rng)
+            # An episode's first memory is no clock, but differs from all others.
+            is_later = (steps[few] > 0) & (recorded.step[others] > 0)
+            pairs.append((receivers[few][is_later], others[is_later], ANY_STEP))
+        rich = [
+            n for n, values in enumerate(variables) if np.mean([v.is_rich for v in values]) > 0.5
+        ]
+        n_sought = max(PAIRS_PER_STEP // max(len(rich), 1), SOUGHT_PAIRS)
+        for step in np.unique(steps[few]) if rich else ():
+            present = receivers[slice(*steps.searchsorted([step, step + 1]))]
+            places = self.by_step[step].searchsorted(self._index_of_recorded[present])
+            for kind in rich:
+                nearest = variables[kind][step].nearest(places[:n_sought], places, rng)
+                pairs.append((present[:n_sought], present[places.searchsorted(nearest)], kind))
+        return Swaps.of(self._frozen, recorded, pairs)
 
     def _persists(self, variable: Variable, step: int) -> bool:
         steps = self.by_step[step]

@@ -1,6 +1,5 @@
 """`memory_content` and its result."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,8 +12,9 @@ from autonomy_gym._utils.threads import one_thread
 from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.analysis.content.findings import MIN_EPISODES, Finding, Inquiry, Memories
 from autonomy_gym.analysis.content.variables import Variables, split_variables, variable_reader
+from autonomy_gym.analysis.following import warn_if_cut
 from autonomy_gym.analysis.reliance.summary import OBSERVATION_BYTES
-from autonomy_gym.estimation import Clusters, EstimationWarning, Trajectories
+from autonomy_gym.estimation import Clusters, Trajectories
 from autonomy_gym.estimation.samples import Samples
 from autonomy_gym.estimation.units import as_points, exact_states
 from autonomy_gym.rollouts.adapters import Agent
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-DEFAULT_BUDGET = Budget(n_steps=100_000, n_episodes=1_000, min_lanes=50)
+DEFAULT_BUDGET = Budget(100_000, 1_000, min_lanes=50, min_episodes=50, spare_steps=160_000)
 QUANTITIES = ("stored", "strength", "used")
 
 
@@ -156,7 +156,8 @@ def memory_content(
         env: As for `measure`.
         variables: Functions of the environment, by name. By default those of the environment's
             `get_variables()`, or else the keys or parts of its state or its observation.
-        n_steps: The most steps to play. By default play ends at 1,000 episodes or 100,000 steps.
+        n_steps: The most steps to play. By default play ends at 1,000 episodes or 100,000 steps,
+            or up to 260,000 where fifty episodes need more.
         n_episodes: The most episodes to play.
         deterministic: Passed to `predict`.
         blur: The noise through which the memory is read, as for `Clusters`.
@@ -185,15 +186,7 @@ def memory_content(
         with one_thread():
             inquiry = Inquiry(evaluation, episodes, _memories(episodes, blur))
             findings = inquiry.findings(split_variables(episodes, reader.name))
-    if 2 * sum(episode.terminated or episode.game_return is not None for episode in episodes) < len(
-        episodes
-    ):
-        warnings.warn(
-            f"Most episodes were cut after {len(inquiry.by_step):,} steps, so what happens later "
-            "was not seen. Raise n_steps to play them whole.",
-            EstimationWarning,
-            stacklevel=2,
-        )
+    warn_if_cut(episodes)
     return MemoryContent._of(findings, np.array([*map(len, inquiry.by_step)]), blur)
 
 

@@ -9,7 +9,7 @@ from scipy.special import entr, ndtri
 from scipy.stats import rankdata
 
 from autonomy_gym._utils.types import Floats, Ints
-from autonomy_gym.estimation.labels import count, indicators, label_rows, relabel
+from autonomy_gym.estimation.labels import count, label_rows, relabel
 from autonomy_gym.estimation.states import tabulate_states
 from autonomy_gym.rollouts.env_state import StateReader, state_reader
 from autonomy_gym.rollouts.environments.batches import Batch
@@ -19,8 +19,10 @@ Variables = Mapping[str, Callable[[Any], Any]]
 
 MAX_VARIABLES = 64
 # Numbers with more values than this at a step, or with few episodes for each, are continuous.
-MAX_CLASSES, EPISODES_PER_CLASS = 32, 3
-MAX_COMPONENTS, N_QUANTILES = 4, 4
+MAX_CLASSES, EPISODES_PER_CLASS = 256, 3
+MAX_COMPONENTS, N_QUANTILES = 8, 4
+# Below this chance that two episodes have the same value, such pairs must be sought.
+RARELY_EQUAL = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +34,26 @@ class Values:
     targets: Floats
     """What a decoder predicts: indicators of the classes, or uncorrelated normal scores."""
     is_continuous: bool
+    labels: Ints
+    """Its exact values."""
 
     @property
     def entropy(self) -> float:
-        """In bits, of the classes."""
-        return float(entr(np.bincount(self.classes) / len(self.classes)).sum() / np.log(2))
+        """In bits, of the values in this sample."""
+        return float(entr(np.bincount(self.labels) / len(self.labels)).sum() / np.log(2))
+
+    @property
+    def is_rich(self) -> bool:
+        return bool(np.square(np.bincount(self.labels) / len(self.labels)).sum() < RARELY_EQUAL)
+
+    def nearest(self, receivers: Ints, candidates: Ints, rng: np.random.Generator) -> Ints:
+        """For each receiver, another of the candidates with the same value or the closest."""
+        candidates = rng.permutation(candidates)
+        ours, theirs = self.targets[receivers], self.targets[candidates]
+        closeness = ours @ theirs.T - np.square(theirs).sum(axis=1) / 2
+        closeness[self.labels[receivers, None] == self.labels[candidates]] = np.inf
+        closeness[receivers[:, None] == candidates] = -np.inf
+        return np.asarray(candidates[closeness.argmax(axis=1)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,18 +75,19 @@ class Variable:
         return cls(rows, label_rows(rows), not np.ptp(rows[:, is_nominal], axis=0).any())
 
     def at(self, steps: Ints) -> Values:
-        classes = np.unique(self.labels[steps], return_inverse=True)[1]
-        if not self.is_numeric or count(classes) <= min(
-            MAX_CLASSES, len(steps) / EPISODES_PER_CLASS
-        ):
-            common = indicators(classes)
-            classes = relabel(np.where(common.any(axis=1), common.argmax(axis=1), MAX_CLASSES))
-            return Values(classes, np.eye(count(classes))[classes], is_continuous=False)
+        labels = np.unique(self.labels[steps], return_inverse=True)[1]
+        most = int(min(MAX_CLASSES, len(steps) / EPISODES_PER_CLASS))
+        if not self.is_numeric or count(labels) <= most:
+            # The rarest names share a class.
+            classes = (
+                np.argsort(-np.bincount(labels), kind="stable").argsort()[labels].clip(max=most)
+            )
+            return Values(classes, np.eye(count(classes), dtype=np.float32)[classes], False, labels)
         scores = ndtri(rankdata(self.rows[steps], axis=0) / (len(steps) + 1))
         scores, spreads, _ = np.linalg.svd(scores - scores.mean(axis=0), full_matrices=False)
         scores = scores[:, spreads > 0.1 * spreads[0]][:, :MAX_COMPONENTS] * np.sqrt(len(steps))
         cuts = np.quantile(scores[:, 0], np.arange(1, N_QUANTILES) / N_QUANTILES)
-        return Values(relabel(cuts.searchsorted(scores[:, 0])), scores, is_continuous=True)
+        return Values(relabel(cuts.searchsorted(scores[:, 0])), scores, True, labels)
 
 
 def variable_reader(batch: Batch, variables: Variables | None) -> StateReader:

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from math import ceil
 
 import numpy as np
 
 from autonomy_gym._utils.types import Floats, Ints
-from autonomy_gym.analysis.following import Target, donors_at_any_step, follow
-from autonomy_gym.analysis.reliance.horizon import peaks_by_lag
+from autonomy_gym.analysis.following import Target, Thinning, donors_at_any_step, follow
 from autonomy_gym.analysis.reliance.intervals import (
     Estimate,
     mean_estimate,
@@ -20,8 +18,7 @@ from autonomy_gym.rollouts.frozen import FrozenModel
 from autonomy_gym.rollouts.replay import RecordedSteps
 
 # A peak is measured again on about this many new swaps, so that luck in finding it doesn't count.
-PEAK_SWAPS, MAX_DONORS = 500, 16
-N_CANDIDATE_LAGS = 2
+PEAK_SWAPS, MAX_DONORS = 1_000, 16
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,8 @@ def memory_shifts(frozen: FrozenModel, recorded: RecordedSteps, n_swaps: int = 1
     rng, steps = np.random.default_rng(frozen.seed), np.arange(len(recorded))
     mean, effects = _mean_shift(frozen, recorded, steps.repeat(n_swaps), "memory", rng)
     effects = effects.reshape(-1, n_swaps).mean(axis=1)
-    is_peak = at_peak(effects, recorded.step)
+    # Where lengths differ, a decision may come at a fixed time before the end.
+    is_peak = at_peak(effects, recorded.step, recorded.steps_after)
     peak = mean if is_peak.all() else _again(frozen, recorded, steps[is_peak], "memory", 0, rng)
     by_step = np.bincount(recorded.step, effects) / np.bincount(recorded.step)
     return MemoryShifts(mean, peak, tuple(by_step.tolist()))
@@ -50,19 +48,12 @@ def observation_shift(frozen: FrozenModel, recorded: RecordedSteps) -> Estimate:
 def peak_observation_shift(
     frozen: FrozenModel, recorded: RecordedSteps, screened: RecordedSteps, max_lag: int | None
 ) -> Estimate:
-    """The largest effect at any step and delay. It is sought in `screened`, the first episodes."""
+    """Of each swap's largest effect at any delay. It is sought in the `screened` episodes."""
     rng, origins = np.random.default_rng(frozen.seed), np.arange(len(screened))
-    donors = donors_at_any_step(screened, origins, rng)
-    peaks = list(peaks_by_lag(frozen, screened, origins, donors, max_lag))
-    values, lows = np.array([(value, low) for (value, (low, _)), _ in peaks]).T
-    candidates = {0, int(lows.argmax()), *np.argsort(-values)[:N_CANDIDATE_LAGS].tolist()}
-    estimates = []
-    for lag in sorted(candidates):
-        receivers = np.flatnonzero(
-            np.isin(recorded.step, peaks[lag][1]) & (recorded.steps_after >= lag)
-        )
-        estimates.append(_again(frozen, recorded, receivers, "observation", lag, rng))
-    return max(estimates, key=lambda estimate: estimate[1][0])
+    effects = _largest_effects(frozen, screened, origins, "observation", max_lag, rng)
+    steps = screened.step[at_peak(effects, screened.step)]
+    receivers = np.flatnonzero(np.isin(recorded.step, steps))
+    return _again(frozen, recorded, receivers, "observation", max_lag, rng)
 
 
 def _mean_shift(
@@ -83,16 +74,27 @@ def _again(
     recorded: RecordedSteps,
     receivers: Ints,
     target: Target,
-    lag: int,
+    max_lag: int | None,
     rng: np.random.Generator,
 ) -> Estimate:
-    """The mean effect on these steps, `lag` steps later, of swaps that were not tried before."""
-    receivers = rng.permutation(receivers)[: MAX_DONORS * PEAK_SWAPS // (lag + 1) + PEAK_SWAPS]
-    n_donors = min(ceil(PEAK_SWAPS / len(receivers)), MAX_DONORS)
-    origins = receivers.repeat(n_donors)
-    donors = donors_at_any_step(recorded, origins, rng)
-    effects = np.zeros(len(origins))
-    for followed, moves in islice(follow(frozen, recorded, origins, donors, target), lag, lag + 1):
-        effects[followed] = moves
+    """The mean effect on these steps of swaps that were not tried before."""
+    receivers = rng.permutation(receivers)[:PEAK_SWAPS]
+    n_donors = min(PEAK_SWAPS // len(receivers), MAX_DONORS)
+    effects = _largest_effects(frozen, recorded, receivers.repeat(n_donors), target, max_lag, rng)
     value, interval = mean_estimate(effects.reshape(-1, n_donors).mean(axis=1))
     return value, within_unit(interval)
+
+
+def _largest_effects(
+    frozen: FrozenModel,
+    recorded: RecordedSteps,
+    origins: Ints,
+    target: Target,
+    max_lag: int | None,
+    rng: np.random.Generator,
+) -> Floats:
+    donors, effects = donors_at_any_step(recorded, origins, rng), np.zeros(len(origins))
+    by_lag = follow(frozen, recorded, origins, donors, target, Thinning(recorded))
+    for followed, moves in islice(by_lag, None if max_lag is None else max_lag + 1):
+        effects[followed] = np.maximum(effects[followed], moves)
+    return effects

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from autonomy_gym._utils.checks import check_choice, check_integer
-from autonomy_gym.analysis.following import Target
+from autonomy_gym.analysis.following import Target, warn_if_cut
 from autonomy_gym.analysis.reliance import interventions, shifts
 from autonomy_gym.analysis.reliance.horizon import LagCurve, lag_curve
 from autonomy_gym.analysis.reliance.intervals import Estimate, Interval
@@ -22,7 +22,7 @@ from autonomy_gym.rollouts.replay import WHOLE_STATE, RecordedSteps
 
 OBSERVATION_BYTES = 500_000_000
 # A peak shows once in an episode, so the default counts episodes.
-DEFAULT_BUDGET = Budget(n_steps=15_000, n_episodes=300)
+DEFAULT_BUDGET = Budget(n_steps=15_000, n_episodes=300, min_episodes=10, spare_steps=45_000)
 # Following an effect through time costs the square of the length, so it takes the first episodes.
 FOLLOWED_STEPS, FOLLOWED_EPISODES = 3_000, 10
 SWAPS_PER_STEP, MAX_SWAPS = 100, 8
@@ -91,7 +91,8 @@ def memory_reliance(
         model: As for `measure`.
         env: As for `measure`.
         n_steps: The most undisturbed steps. Their episodes are played again for each return drop.
-            By default the rollout ends after 300 episodes or 15,000 steps.
+            By default the rollout ends after 300 episodes or 15,000 steps, or up to 60,000
+            where ten episodes need more.
         n_episodes: The most undisturbed episodes.
         deterministic: Passed to `predict`.
         intervention: For the return drops. "swap" takes a memory from the rollouts at every
@@ -147,6 +148,7 @@ def memory_reliance(
             ),
             "observation_return_drop": drop("observation"),
         }
+    warn_if_cut(episodes)
     return Reliance(
         **{name: value for name, (value, _) in found.items()},
         shift_by_step=memory.by_step,
