@@ -90,7 +90,7 @@ def trial(seed: int, **options: Any) -> tuple[Faulty, Any]:
     return agent, ag.memory_content(agent, env, seed=seed, **options)
 
 
-def main(n_agents: int = 100, first_seed: int = 1000) -> None:
+def main(n_agents: int = 100, first_seed: int = 5000) -> None:
     tally, bits = Counter[str](), []
     for seed in range(first_seed, first_seed + n_agents):
         agent, content = trial(seed)

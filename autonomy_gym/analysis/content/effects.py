@@ -45,7 +45,9 @@ class Swaps:
                 (recorded.step[origins] - 1) % 2 ** (lag // shortest).bit_length() == 0
             )
 
-        entries = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
+        entries: list[tuple[Floats, Ints, Ints]] = [
+            (np.zeros(0), np.zeros(0, int), np.zeros(0, int))
+        ]
         by_lag = follow(frozen, recorded, receivers, donors, "memory", is_wanted)
         for lag, (followed, moves) in enumerate(by_lag):
             moved = np.flatnonzero(moves)

@@ -127,7 +127,7 @@ def memory_reliance(
         recorded = followed = RecordedSteps.of(episodes)
         if n_steps is n_episodes is None:
             n_followed = np.searchsorted(np.cumsum([e.length for e in episodes]), FOLLOWED_STEPS)
-            followed = RecordedSteps.of(episodes[: max(n_followed + 1, FOLLOWED_EPISODES)])
+            followed = RecordedSteps.of(episodes[: max(int(n_followed) + 1, FOLLOWED_EPISODES)])
         curve = lag_curve(evaluation, followed, max_lag)
 
         def drop(target: Target) -> Estimate:

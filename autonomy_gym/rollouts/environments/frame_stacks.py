@@ -76,7 +76,8 @@ def find_frame_stack(batch: Batch, vector_wrappers: list[Any]) -> FrameStack | N
     if places:
         stack = _of_vector_wrapper(vector_wrappers[places[0]], above)
     elif (found := batch.apply(_describe_stack, [0])[0]) is not None:
-        stack = FrameStack(*found, stacked_space=batch.observation_space, axes=None, above=above)
+        size, padding, shapes = found
+        stack = FrameStack(size, padding, shapes, batch.observation_space, None, above)
     else:
         return None
     return stack if stack.size > 1 else None
