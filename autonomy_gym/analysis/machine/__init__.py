@@ -1,0 +1,1 @@
+"""A small finite-state machine that acts like an agent."""
