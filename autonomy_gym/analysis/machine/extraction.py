@@ -174,7 +174,8 @@ def _keep_return(table: Table, traces: Traces, trials: _Trials) -> Table:
     if simpler is not table:
         fit = learn(replace(traces, actions=simpler.respond(traces)), table.n_states)
         simpler = next(filter(earns_enough, (fit.smallest, fit.closest)), simpler)
-    return without_needless_states(simpler, earns_enough)
+    simpler = without_needless_states(simpler, earns_enough)
+    return simpler if simpler.n_states < table.n_states else table
 
 
 def _returns(episodes: list[Episode]) -> Returns:

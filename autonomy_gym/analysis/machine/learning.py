@@ -21,6 +21,7 @@ from autonomy_gym.estimation.labels import combine, count
 # A further machine is given up at this many times the states of the best so far.
 HEADROOM = 4
 MAX_WINDOW = 12
+MIN_VISITS = 20
 # Tables are kept to this many edges for each step, since most of a larger one's go unseen.
 MAX_EDGES_PER_STEP = 5
 
@@ -40,7 +41,7 @@ def learn(traces: Traces, max_states: int) -> Fit:
     tolerances = (
         Tolerance(0.03, 0.06, significance=6.0),
         # For an agent that errs in the same way whenever a common history recurs.
-        Tolerance(0.04, 1.0, significance=2.0, patience=EXCEPTIONS_OVERALL * len(traces)),
+        Tolerance(0.04, 1.0, significance=2.0, patience=1.5 * EXCEPTIONS_OVERALL * len(traces)),
         # For one that never errs, where few episodes share a history.
         Tolerance(0.02, 0.03, significance=2.0),
     )
@@ -51,6 +52,9 @@ def learn(traces: Traces, max_states: int) -> Fit:
 
     for tolerance in tolerances:
         if table := tree.merged(tolerance, min(room(), max_states)):
+            if not found and _is_settled(table):
+                table = table.renumbered()
+                return Fit(table, table, tree.randomness)
             found.append(table)
     windows = _windows(traces, room())
     found.append(min(windows, key=_cost))
@@ -66,6 +70,12 @@ def learn(traces: Traces, max_states: int) -> Fit:
 def _cost(table: Table) -> int:
     """The length of the episodes' description, in which an edge and an error take about as long."""
     return table.n_edges + table.n_errors
+
+
+def _is_settled(table: Table) -> bool:
+    """Whether it never errs, and has no edge so rare that it could be an exception or a guess."""
+    rare = max(EXCEPTIONS_OVERALL * table.visits.sum(), MIN_VISITS)
+    return not table.n_errors and bool(table.visits[table.visits > 0].min() > rare)
 
 
 def _is_near(table: Table, closest: Table, randomness: float) -> bool:

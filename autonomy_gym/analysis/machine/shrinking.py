@@ -11,7 +11,7 @@ from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.analysis.machine.table import UNSEEN, Table
 
 # Exceptions are at most this share of all steps, and this share of an edge's visits.
-EXCEPTIONS_OVERALL, EXCEPTIONS_ON_EDGE = 0.02, 0.1
+EXCEPTIONS_OVERALL, EXCEPTIONS_ON_EDGE = 0.015, 0.1
 # A search by the return ends after so many machines that earned less.
 MAX_FAILURES = 60
 

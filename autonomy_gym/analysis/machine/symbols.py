@@ -38,7 +38,8 @@ class Form:
     """One form in which the known observations may arrive, such as raw, normalized or stacked."""
 
     shapes: dict[Any, tuple[int, ...]]
-    dtype: np.dtype[Any]
+    dtypes: dict[Any, np.dtype[Any]]
+    """Floats that hold each part exactly, so that the type in which it arrives doesn't matter."""
     columns: Bools | slice
     """Which of an observation's numbers tell them apart."""
     known: dict[bytes, int]
@@ -48,10 +49,11 @@ class Form:
         """Of a stack, only what varies in `batch` is read, which must be the latest frame."""
         parts = parts_of(batch)
         shapes = {key: rows.shape[1:] for key, rows in parts.items()}
-        form = cls(shapes, np.result_type(np.float32, *parts.values()), slice(None), {})
+        dtypes = {key: np.result_type(np.float32, rows) for key, rows in parts.items()}
+        form = cls(shapes, dtypes, slice(None), {})
         if is_stacked:
             rows = form._rows(parts)
-            form = cls(shapes, form.dtype, (rows != rows[0]).any(axis=0), {})
+            form = cls(shapes, dtypes, (rows != rows[0]).any(axis=0), {})
         form.known.update(zip(map(bytes, form._rows(parts)), numbers.tolist(), strict=True))
         return form
 
@@ -68,9 +70,12 @@ class Form:
         return np.array([self.known.get(row.tobytes(), UNSEEN) for row in self._rows(parts)])
 
     def _rows(self, parts: dict[Any, Array]) -> Array:
-        flat = [parts[key].reshape(-1, prod(shape)) for key, shape in self.shapes.items()]
+        flat = [
+            parts[key].reshape(-1, prod(shape)).astype(self.dtypes[key])
+            for key, shape in self.shapes.items()
+        ]
         # As bytes, -0.0 differs from 0.0 until 0 is added.
-        return np.ascontiguousarray(np.hstack(flat, dtype=self.dtype)[:, self.columns] + 0)
+        return np.ascontiguousarray(np.hstack(flat)[:, self.columns] + 0)
 
 
 @dataclass(frozen=True, eq=False)
