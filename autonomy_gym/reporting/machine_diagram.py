@@ -145,10 +145,11 @@ def _draw_diagram(arrows: dict[tuple[int, int], _Arrow], n_states: int, title: s
 
 
 def _draw_arrow(axes: Axes, curve: Array, width: float, color: str) -> None:
-    path = Path(np.column_stack([curve.real, curve.imag]))
-    style = {"arrowstyle": "-|>", "mutation_scale": 13, "lw": width, "color": color}
     axes.plot(curve.real[:-2], curve.imag[:-2], lw=width, color=color, zorder=1)
-    axes.add_patch(FancyArrowPatch(path=Path(path.vertices[[-5, -1]]), **style))
+    tip = Path([(point.real, point.imag) for point in curve[[-5, -1]]])
+    axes.add_patch(
+        FancyArrowPatch(path=tip, arrowstyle="-|>", mutation_scale=13, lw=width, color=color)
+    )
 
 
 def _placements(labels: dict[tuple[int, int], str], n_states: int) -> list[Array]:
@@ -314,6 +315,6 @@ def _draw_table(transitions: Sequence[Transition], n_states: int, title: str) ->
         key = axes.legend(
             handles=patches, loc="lower center", ncols=4, frameon=False, fontsize=FONT_SIZE
         )
-        for text in key.get_texts():
-            text.set(parse_math=False, usetex=False)
+        for entry in key.get_texts():
+            entry.set(parse_math=False, usetex=False)
     return figure

@@ -40,7 +40,7 @@ def traces_of(model, env, n_episodes: int) -> Traces:
         return Sample.play(evaluation, Budget(n_episodes=n_episodes * 5 // 4)).traces
 
 
-def merging(name: str, traces: Traces, *, is_slow: bool = False) -> Row:
+def merging(name: str, traces: Traces) -> Row:
     """RPNI is handed each distinct prefix once, and making those is not timed."""
     cuts = np.flatnonzero(traces.starts)[1:]
     episodes = zip(np.split(traces.inputs, cuts), np.split(traces.actions, cuts), strict=True)
@@ -54,7 +54,7 @@ def merging(name: str, traces: Traces, *, is_slow: bool = False) -> Row:
     def rpni() -> None:
         found.append(run_RPNI(list(prefixes.items()), "mealy", print_info=False))
 
-    theirs = once(rpni) if is_slow else best_time(rpni)
+    theirs = best_time(rpni)
     ours = best_time(lambda: learn(traces, 200))
     note = f"{learn(traces, 200).smallest.n_states} states, and RPNI {found[0].size}"
     return Row(f"merging, {name}, {len(cuts) + 1} episodes", ours, "RPNI", theirs, note=note)
@@ -83,7 +83,10 @@ def run() -> Iterator[Row]:
             yield (row := merging(name, traces_of(model, env, 300)))
             ratios.append(row.baseline_seconds / row.seconds)
         else:
-            yield merging(name, traces_of(model, env, 1_000), is_slow=True)
+            # RPNI would take minutes here.
+            job = partial(learn, traces_of(model, env, 1_000), 200)
+            note = f"{job().smallest.n_states} states"
+            yield Row(f"merging, {name}, 1,000 episodes", best_time(job), note=note)
         if name in ("Parity-v0", "RepeatPreviousEasy"):
             yield from growth(name, model, env)
     yield Row(

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym.analysis.machine.learning import Fit, learn
-from autonomy_gym.analysis.machine.machine import Machine, Player
+from autonomy_gym.analysis.machine.machine import Machine, Player, within_masks
 from autonomy_gym.analysis.machine.sampling import Sample
 from autonomy_gym.analysis.machine.shrinking import (
     without_needless_choices,
@@ -126,8 +126,9 @@ class _Trials:
         self._held_out = replace(sample.traces, inputs=read, starts=steps.starts)
 
     def agreement(self, table: Table) -> float:
-        steps = self._sample.held_out
-        actions = self._player(table).allowed_actions(table.respond(self._held_out), steps.masks)
+        steps, space = self._sample.held_out, self._evaluation.agent.action_space
+        actions = np.array(self._sample.actions.values)[table.respond(self._held_out)]
+        actions = within_masks(actions, steps.masks, space)
         return float((actions == steps.actions).reshape(len(actions), -1).all(axis=1).mean())
 
     def earns_as_much(self, table: Table, standard: Table, n_errors: float) -> bool:
@@ -140,7 +141,8 @@ class _Trials:
             if (standard, n_games) not in self._standards:
                 self._standards[standard, n_games] = self.play(standard, n_games, seed)
             returns = self.play(table, n_games, seed)
-            if _is_lower(returns, self._standards[standard, n_games], n_errors):
+            doubt = n_errors if n_games == max(sizes) else CLEAR
+            if _is_lower(returns, self._standards[standard, n_games], doubt):
                 return False
         return True
 
@@ -151,18 +153,15 @@ class _Trials:
             budget = Budget(2 * longest * n_games, n_games)
         else:
             budget = Budget(longest * n_games, n_games, min_lanes=n_games)
-        shown = evaluation.agent.core
-        agent = Adapter(self._player(table), shown.action_space, shown.example)
+        core = evaluation.agent.core
+        player = Player(table, self._sample.inputs, self._sample.actions, core.action_space)
+        agent = Adapter(player, core.action_space, core.example)
 
         def play() -> list[Episode]:
             evaluation.reseed()
             return Rollout(agent, evaluation.envs, budget, seed).play()
 
         return _returns(evaluation.envs.attempt(play))
-
-    def _player(self, table: Table) -> Player:
-        sample = self._sample
-        return Player(table, sample.inputs, sample.actions, self._evaluation.agent.action_space)
 
 
 def _keep_return(table: Table, traces: Traces, trials: _Trials) -> Table:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autonomy_gym._utils.types import Ints
 from autonomy_gym.analysis.machine.merging import PrefixTree, Tolerance
 from autonomy_gym.analysis.machine.shrinking import (
     EXCEPTIONS_ON_EDGE,
@@ -89,7 +90,8 @@ def _is_near(table: Table, closest: Table, randomness: float) -> bool:
 def _windows(traces: Traces, max_states: int) -> list[Table]:
     """The machines whose state is the latest k inputs, for k from 0."""
     tables: list[Table] = []
-    before = after = np.zeros(len(traces), dtype=np.int64)
+    before: Ints = np.zeros(len(traces), dtype=np.int64)
+    after = before
     while len(tables) <= MAX_WINDOW and count(after) <= max_states:
         targets = np.full((count(after), traces.n_inputs), UNSEEN)
         targets[before, traces.inputs] = after

@@ -26,6 +26,21 @@ class Edge(NamedTuple):
     share: float
 
 
+def within_masks(actions: Array, masks: Bools | None, space: Any) -> Array:
+    """Put the first allowed option in place of each part of an action that is barred."""
+    if masks is None or not masks.size:
+        return actions
+    parts, lanes = actions.reshape(len(actions), -1).copy(), np.arange(len(actions))
+    # Without `nvec`, the parts have equally many options.
+    sizes: Any = getattr(space, "nvec", masks.shape[1] // parts.shape[1])
+    ends = np.cumsum(np.resize(sizes, parts.shape[1]))
+    starts = np.resize(getattr(space, "start", 0), parts.shape[1])
+    for chosen, start, allowed in zip(parts.T, starts, np.split(masks, ends[:-1], 1), strict=True):
+        is_barred = ~allowed[lanes, chosen - start]
+        chosen[is_barred] = start + allowed[is_barred].argmax(axis=1)
+    return parts.reshape(actions.shape)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Player:
     """A table that acts as an SB3 model does."""
@@ -78,27 +93,8 @@ class Player:
             masks = np.asarray(action_masks, dtype=bool).reshape(shown.size, -1)
         edges = held.astype(np.int64), self._inputs.number(shown.ravel(), masks)
         targets, choices = self._completed
-        actions = self.allowed_actions(choices[edges], masks)
+        actions = within_masks(self._action_values[choices[edges]], masks, self.action_space)
         return actions if shown.ndim else actions[0, ...], (targets[edges].reshape(1, -1, 1),)
-
-    def allowed_actions(self, choices: Ints, masks: Bools | None) -> Array:
-        """The values of the table's actions."""
-        actions, space = self._action_values[choices], self.action_space
-        if masks is None or not masks.size:
-            return actions
-        sizes = (
-            2 if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", masks.shape[1])
-        )
-        parts, lanes = actions.reshape(len(actions), -1), np.arange(len(actions))
-        sizes, starts = (
-            np.broadcast_to(np.ravel(one), parts.shape[1])
-            for one in (sizes, getattr(space, "start", 0))
-        )
-        by_part = np.split(masks, np.cumsum(sizes)[:-1], axis=1)
-        for chosen, start, allowed in zip(parts.T, starts, by_part, strict=True):
-            is_barred = ~allowed[lanes, chosen - start]
-            chosen[is_barred] = start + allowed[is_barred].argmax(axis=1)
-        return actions
 
     @cached_property
     def _completed(self) -> tuple[Ints, Ints]:
@@ -128,6 +124,15 @@ class Machine(Player):
         edges: Each transition that was seen, as a named tuple of `state`, `observation`, `action`,
             `next_state` and its `share` of the steps.
         action_space: The environment's.
+
+    Example:
+        >>> import autonomy_gym as ag
+        >>> machine = ag.extract_machine(ag.exact.parity(), "Parity-v0", n_episodes=50)
+        >>> action, state = machine.predict(1)
+        >>> int(action), int(machine.predict(1, state)[0])
+        (1, 0)
+        >>> machine.to_controller()
+        <Controller: 2 states, 2 observations, 2 actions>
     """
 
     _observations: Symbols

@@ -10,12 +10,13 @@ over all pairs, among those of one input, or among those at one depth. The last 
 decision, such as the turn after a long corridor, from passing for an error.
 """
 
+import heapq
 from typing import NamedTuple
 
 import numpy as np
 
 from autonomy_gym._utils.jit import inner, kernel
-from autonomy_gym._utils.types import Floats, Ints
+from autonomy_gym._utils.types import Bools, Floats, Ints
 from autonomy_gym.analysis.machine.table import UNSEEN, Table, Traces
 
 # In the evidence for a fold, a conflict cancels this many agreements.
@@ -72,7 +73,7 @@ def _grow(
     red_edges: Ints,
     inputs: Ints,
     actions: Ints,
-    starts: Ints,
+    starts: Bools,
     repeats: Floats,
     changes: Floats,
 ) -> int:
@@ -109,30 +110,38 @@ def _merge(
     log = np.empty((2 * len(tree), 1 + N_FIELDS), dtype=np.int32)
     tallies = np.zeros((len(randomness) + 2, 3))
     reds, n_reds = np.zeros(len(targets), dtype=np.int64), 1
-    while True:
-        blue = _most_visited_blue(tree, reds[:n_reds])
-        if not blue:
-            break
+    # A heap of the blue edges by their visits. An edge is added again whenever these grow.
+    blues = [(-np.int64(tree[edge, VISITS]), np.int64(edge)) for edge in red_edges[1] if edge]
+    heapq.heapify(blues)
+    while blues:
+        blue = int(heapq.heappop(blues)[1])
+        if not _is_blue(tree, blue):
+            continue
         best, most = -1, -np.inf
         for red in reds[:n_reds]:
             evidence, n_logged = _fold(
                 tree, red_edges, red, blue, randomness, tolerance, queue, log, tallies
             )
             _undo(tree, log, n_logged)
+            _clear(tallies, log, n_logged)
             work_left -= n_logged
             if evidence > most:
                 best, most = red, evidence
         if work_left < 0 or (best < 0 and n_reds == len(reds)):
             return 0
         if best >= 0:
-            _fold(tree, red_edges, best, blue, randomness, tolerance, queue, log, tallies)
-            continue
-        reds[n_reds] = blue
-        tree[blue, RED] = n_reds = n_reds + 1
-        edge = tree[blue, FIRST_EDGE]
-        while edge:
-            red_edges[n_reds, tree[edge, INPUT]] = edge
-            edge = tree[edge, SIBLING]
+            _, n_logged = _fold(
+                tree, red_edges, best, blue, randomness, tolerance, queue, log, tallies
+            )
+            _clear(tallies, log, n_logged)
+            changed = log[:n_logged, N_FIELDS].copy()
+        else:
+            reds[n_reds], n_reds = blue, n_reds + 1
+            _promote(tree, red_edges, blue, n_reds)
+            changed = red_edges[n_reds]
+        for edge in changed:
+            if _is_blue(tree, edge):
+                heapq.heappush(blues, (-np.int64(tree[edge, VISITS]), np.int64(edge)))
     for state in range(n_reds):
         edge = tree[reds[state], FIRST_EDGE]
         while edge:
@@ -142,15 +151,16 @@ def _merge(
 
 
 @inner
-def _most_visited_blue(tree: Ints, reds: Ints) -> int:
-    blue = 0
-    for red in reds:
-        edge = tree[red, FIRST_EDGE]
-        while edge:
-            if not tree[tree[edge, TARGET], RED] and tree[edge, VISITS] > tree[blue, VISITS]:
-                blue = edge
-            edge = tree[edge, SIBLING]
-    return blue
+def _is_blue(tree: Ints, edge: int) -> bool:
+    return bool(tree[tree[edge, SOURCE], RED] > 0 and tree[tree[edge, TARGET], RED] == 0)
+
+
+@inner
+def _promote(tree: Ints, red_edges: Ints, node: int, number: int) -> None:
+    tree[node, RED], edge = number, tree[node, FIRST_EDGE]
+    while edge:
+        red_edges[number, tree[edge, INPUT]] = edge
+        edge = tree[edge, SIBLING]
 
 
 @inner
@@ -167,7 +177,6 @@ def _fold(
 ) -> tuple[float, int]:
     """Fold breadth first. Returns the evidence, -inf if refuted, and the length of the log."""
     at_depth, overall = len(tallies) - 2, len(tallies) - 1
-    tallies[:] = 0
     n_logged = _save(tree, log, 0, blue)
     tree[blue, TARGET] = red
     queue[0, 0], queue[0, 1], queue[0, 2] = red, blue, 0
@@ -185,6 +194,7 @@ def _fold(
                 n_logged = _save(tree, log, _save(tree, log, n_logged, node), edge)
                 _attach(tree, red_edges, node, edge)
                 continue
+            n_logged = _save(tree, log, n_logged, kept)
             weight = min(_sure_votes(tree, kept), _sure_votes(tree, edge))
             conflicts = weight * (tree[kept, ACTION] != tree[edge, ACTION])
             for group in (np.int64(symbol), at_depth, overall):
@@ -195,7 +205,6 @@ def _fold(
                 is_due = conflicts and tallies[group, CONFLICTS] > tolerance.patience
                 if is_due and _refutes(tallies[group], errors, tolerance.significance):
                     return -np.inf, n_logged
-            n_logged = _save(tree, log, n_logged, kept)
             _vote(tree, kept, tree[edge, ACTION], tree[edge, MARGIN], tree[edge, VISITS])
             queue[tail, 0], queue[tail, 1], queue[tail, 2] = tree[kept, TARGET], edge, depth + 1
             tail += 1
@@ -264,3 +273,11 @@ def _undo(tree: Ints, log: Ints, n_logged: int) -> None:
     for entry in range(n_logged - 1, -1, -1):
         for field in range(N_FIELDS):
             tree[log[entry, N_FIELDS], field] = log[entry, field]
+
+
+@inner
+def _clear(tallies: Floats, log: Ints, n_logged: int) -> None:
+    """Only those that the fold used, since there can be thousands of inputs."""
+    tallies[-2:] = 0
+    for entry in range(n_logged):
+        tallies[log[entry, INPUT]] = 0

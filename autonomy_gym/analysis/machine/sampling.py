@@ -118,7 +118,7 @@ class _Extras:
         self._raw: list[dict[Any, Array]] = []
 
     def masks(self) -> Bools:
-        return np.array(self._masks or [[]], dtype=bool)
+        return np.array(self._masks) if self._masks else np.zeros((1, 0), dtype=bool)
 
     def raw(self, numbers: Ints) -> Any:
         """As a batch."""
