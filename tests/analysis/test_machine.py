@@ -353,6 +353,15 @@ def test_the_machine_plays_with_the_agents_wrappers_and_without(wrapping):
         assert np.array_equal(actions(agent, env), expected)
 
 
+def test_the_machine_plays_on_while_the_normalization_moves():
+    venv = normalized(vector())
+    machine = ag.extract_machine(parity(read=lambda shown: shown.argmax(1)), venv, n_steps=2_000)
+    before = venv.obs_rms.mean.copy()
+    venv.norm_reward = False
+    assert evaluate_policy(machine, venv, 20, warn=False) == (10, 0)
+    assert not np.allclose(venv.obs_rms.mean, before)
+
+
 def test_a_frame_stack_becomes_the_machines_memory():
     oldest = Embedded([[0, 0]], [[0, 1]], read=lambda stack: stack[:, 1].astype(int))
     venv = VecFrameStack(vector(), 4)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
+from stable_baselines3.common.vec_env import VecNormalize
 
 from autonomy_gym._utils.types import Array, Bools, Ints
 from autonomy_gym.analysis.machine.symbols import Form, Inputs, Symbols, distinct, parts_of
@@ -86,7 +87,8 @@ class Sample:
         steps = Steps.of(episodes[len(held_out) :], extras)
         _check_recurrence(steps.shown, MAX_SINGLETONS)
 
-        forms, observations, numbers = _describe(steps, extras, stack)
+        is_normalized = any(isinstance(w, VecNormalize) for w in evaluation.envs.stack.wrappers)
+        forms, observations, numbers = _describe(steps, extras, stack, is_normalized)
         inputs, read = Inputs.of(forms, numbers[steps.shown], steps.masks)
         firsts, taken = distinct(steps.actions)
         order = _order(steps.actions[firsts])
@@ -170,7 +172,7 @@ def _check_recurrence(observations: Ints, limit: float) -> None:
 
 
 def _describe(
-    steps: Steps, extras: _Extras, stack: FrameStack | None
+    steps: Steps, extras: _Extras, stack: FrameStack | None, may_drift: bool
 ) -> tuple[list[Form], Symbols, Ints]:
     """The observations' forms, their raw values in order, and each one's place in that order."""
     read = unpack(steps.observations)
@@ -183,7 +185,7 @@ def _describe(
     numbers[order] = np.arange(len(order))
     numbers = numbers[same]
 
-    forms = [Form.of(read, numbers)]
+    forms = [Form.of(read, numbers, may_drift=may_drift)]
     if extras.has_raw:
         met, firsts = np.unique(steps.extras, return_index=True)
         forms.append(Form.of(extras.raw(met), numbers[steps.shown[firsts]]))
@@ -193,7 +195,10 @@ def _describe(
             for key, rows in to_parts(read).items()
         }
         stacks = [stack, replace(stack, above=[])] if stack.above else [stack]
-        forms[:0] = [Form.of(one.show(frames), numbers, is_stacked=True) for one in stacks]
+        forms[:0] = [
+            Form.of(one.show(frames), numbers, is_stacked=True, may_drift=may_drift)
+            for one in stacks
+        ]
     values = extras.raw(examples[order]) if extras.has_raw else _rows(read, order)
     return forms, Symbols.of(values, extras.space), numbers
 

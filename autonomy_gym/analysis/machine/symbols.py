@@ -1,12 +1,14 @@
 """Observations and actions as numbers, and back as values and as text."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
+from scipy.spatial import KDTree
 
 from autonomy_gym._utils.types import Array, Bools, Ints
 from autonomy_gym.analysis.machine.table import UNSEEN
@@ -16,6 +18,8 @@ from autonomy_gym.rollouts.observations import split
 Names = Mapping[int, str] | Sequence[str] | None
 # A value of more numbers than this is written as its position among those seen.
 MAX_NUMBERS_WRITTEN = 8
+# A normalized observation is known again at up to this share of its distance from any other.
+MAX_DRIFT = 0.4
 
 
 def distinct(rows: Array) -> tuple[Ints, Ints]:
@@ -43,17 +47,21 @@ class Form:
     columns: Bools | slice
     """Which of an observation's numbers tell them apart."""
     known: dict[bytes, int]
+    may_drift: bool
+    """Whether it is normalized, by statistics that can move on."""
 
     @classmethod
-    def of(cls, batch: Any, numbers: Ints, *, is_stacked: bool = False) -> Self:
+    def of(
+        cls, batch: Any, numbers: Ints, *, is_stacked: bool = False, may_drift: bool = False
+    ) -> Self:
         """Of a stack, only what varies in `batch` is read, which must be the latest frame."""
         parts = parts_of(batch)
         shapes = {key: rows.shape[1:] for key, rows in parts.items()}
         dtypes = {key: np.result_type(np.float32, rows) for key, rows in parts.items()}
-        form = cls(shapes, dtypes, slice(None), {})
+        form = cls(shapes, dtypes, slice(None), {}, may_drift)
         if is_stacked:
             rows = form._rows(parts)
-            form = cls(shapes, dtypes, (rows != rows[0]).any(axis=0), {})
+            form = replace(form, columns=(rows != rows[0]).any(axis=0))
         form.known.update(zip(map(bytes, form._rows(parts)), numbers.tolist(), strict=True))
         return form
 
@@ -68,6 +76,19 @@ class Form:
 
     def read(self, parts: dict[Any, Array]) -> Ints:
         return np.array([self.known.get(row.tobytes(), UNSEEN) for row in self._rows(parts)])
+
+    def nearest(self, parts: dict[Any, Array]) -> Ints:
+        """The known observation that each is much nearer to than to any other, if there is one."""
+        rows, numbers = self._rows(parts), np.array([*self.known.values()])
+        if len(numbers) == 1:
+            return numbers.repeat(len(rows))
+        distances, found = self._tree.query(rows, k=2)
+        return np.where(distances[:, 0] < MAX_DRIFT * distances[:, 1], numbers[found[:, 0]], UNSEEN)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        numbers = np.frombuffer(b"".join(self.known), np.result_type(*self.dtypes.values()))
+        return KDTree(numbers.reshape(len(self.known), -1))
 
     def _rows(self, parts: dict[Any, Array]) -> Array:
         flat = [
@@ -114,12 +135,12 @@ class Inputs:
                 f"The machine reads an observation of shape {_shapes(self.forms[0].shapes)}{each}, "
                 f"got {_shapes({key: part.shape for key, part in parts.items()})}."
             )
-        (first, shape), *others = fits
-        numbers = first.read(parts)
-        for form, other_shape in others:
-            # The form that knows most of them, lest a chance match in another mislead.
-            if other_shape == shape and (numbers == UNSEEN).any():
-                numbers = max(numbers, form.read(parts), key=lambda found: sum(found != UNSEEN))
+        shape = fits[0][1]
+        readings = [(form.read(parts), form) for form, other in fits if other == shape]
+        # The form that knows most of them, lest a chance match in another mislead.
+        numbers, form = max(readings, key=lambda reading: np.sum(reading[0] != UNSEEN))
+        if form.may_drift and (numbers == UNSEEN).any():
+            numbers = form.nearest(parts)
         return numbers.reshape(shape)
 
     def number(self, observations: Ints, masks: Bools | None) -> Ints:
