@@ -83,7 +83,7 @@ def run() -> Iterator[Row]:
             yield (row := merging(name, traces_of(model, env, 300)))
             ratios.append(row.baseline_seconds / row.seconds)
         else:
-            # RPNI would take minutes here.
+            # RPNI has not finished this after 45 seconds.
             job = partial(learn, traces_of(model, env, 1_000), 200)
             note = f"{job().smallest.n_states} states"
             yield Row(f"merging, {name}, 1,000 episodes", best_time(job), note=note)

@@ -180,7 +180,9 @@ class Symbols:
 
     def named(self, names: Names) -> list[str]:
         """The labels, with the user's in place of those that `names` has an index for."""
-        given = dict(names if isinstance(names, Mapping) else enumerate(names or ()))
+        if names is None:
+            return self.labels
+        given = dict(names if isinstance(names, Mapping) else enumerate(names))
         return [str(given.get(i, own)) for i, own in zip(self.indices, self.labels, strict=True)]
 
 
