@@ -57,7 +57,8 @@ def wave_size(steps_left: int, lengths: list[int], expected_length: int | None) 
     """How many episodes to start next, given the `lengths` of those before."""
     surely_fit = steps_left // max(expected_length or ASSUMED_LENGTH, *lengths, 1)
     if not lengths:
-        return max(1, surely_fit)
+        # Had they all outlasted a mere guess, the budget would cut every one.
+        return max(1, surely_fit if expected_length else min(surely_fit, ENDLESS_LANES))
     likely_fit = int(steps_left / (np.mean(lengths) + np.std(lengths)))
     return max(1, surely_fit, min(likely_fit, WAVE_GROWTH * len(lengths)))
 

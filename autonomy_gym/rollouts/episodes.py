@@ -73,6 +73,14 @@ def _is_true(value: Any) -> bool:
     return value is True or value is np.True_
 
 
+def returns_by_game(episodes: list[Episode]) -> dict[int, float]:
+    """A game that was cut counts with what it had earned."""
+    return {
+        e.index: e.earlier_reward + e.total_reward if e.game_return is None else e.game_return
+        for e in episodes
+    }
+
+
 def performance(episodes: list[Episode]) -> dict[str, float]:
     """`return`, `reward_per_step`, `success` and `hidden_success`, where each is defined.
 

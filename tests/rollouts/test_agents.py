@@ -53,7 +53,12 @@ def test_a_compiled_policy_reads_as_the_plain_one(build, change):
 def test_a_module_as_state_leaves_the_behavioral_measures_alone(build, module, source):
     callbacks = [
         AutonomyCallback(
-            eval_freq=128, n_steps=120, agent_state=choice, source=source, horizon=True
+            eval_freq=128,
+            n_steps=120,
+            agent_state=choice,
+            source=source,
+            horizon=True,
+            prefix=choice,
         )
         for choice in (module, "memory")
     ]
@@ -67,7 +72,7 @@ class ArrayCache:
     """Keeps all observations, and turns by the first. It knows no `episode_start`."""
 
     def predict(self, observation, state=None, episode_start=None, deterministic=False):
-        latest = torch.as_tensor(observation, dtype=torch.float32).reshape(1, -1, 1, 1)
+        latest = torch.as_tensor(observation, dtype=torch.long).reshape(1, -1, 1, 1)
         keys = latest if state is None else torch.cat([state["keys"], latest], dim=2)
         return (keys[0, :, 0, 0] == CUE_DOWN).long(), {"keys": keys, "position": keys.shape[2]}
 

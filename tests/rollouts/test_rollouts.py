@@ -85,6 +85,11 @@ def test_short_episodes_get_their_true_share(short_odds, long):
     assert lengths[lengths == 2].sum() / lengths.sum() == pytest.approx(true_share, rel=0.25)
 
 
+def test_episodes_that_outlast_the_assumed_length_are_played_whole():
+    episodes = play(Counter(), RandomEnv(spaces.Discrete(2), length=1100), Budget(12_000))
+    assert sum(episode.length == 1100 for episode in episodes) == 10
+
+
 def test_n_episodes_alone_is_not_cut_by_the_default_budget():
     assert len(record_trajectories(exact.parity(), PARITY, n_episodes=150).lengths) == 150
     with pytest.warns(EstimationWarning, match="Raise n_steps"):

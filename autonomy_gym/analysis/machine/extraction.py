@@ -18,7 +18,7 @@ from autonomy_gym.analysis.machine.table import Table, Traces
 from autonomy_gym.rollouts.adapters import Adapter, Agent
 from autonomy_gym.rollouts.budget import ENDLESS_LANES, Budget
 from autonomy_gym.rollouts.environments.layers import EnvLike
-from autonomy_gym.rollouts.episodes import Episode
+from autonomy_gym.rollouts.episodes import Episode, returns_by_game
 from autonomy_gym.rollouts.evaluation import Evaluation
 from autonomy_gym.rollouts.observations import unpack
 from autonomy_gym.rollouts.playing import Rollout
@@ -97,7 +97,7 @@ def extract_machine(
             raise _no_fit(fit, table, agreement, max_states)
         if keep == "return":
             table = _keep_return(table, sample.traces, trials)
-        agent_returns = _returns(sample.held_out_episodes)
+        agent_returns = returns_by_game(sample.held_out_episodes)
         returns = trials.play(table, len(agent_returns), evaluation.seed)
         if agreement < MIN_AGREEMENT and _is_lower(returns, agent_returns, CLEAR):
             raise _no_fit(fit, fit.smallest, agreement, max_states)
@@ -133,8 +133,8 @@ class _Trials:
 
     def earns_as_much(self, table: Table, standard: Table, n_errors: float) -> bool:
         """On other games than those that were held out, so that these stay a fair test."""
-        n_played = len(_returns(self._sample.episodes))
-        n_held_out = len(_returns(self._sample.held_out_episodes))
+        n_played = len(returns_by_game(self._sample.episodes))
+        n_held_out = len(returns_by_game(self._sample.held_out_episodes))
         seed = self._evaluation.seed + 1
         sizes = {min(n, n_played) for n in (FIRST_GAMES, max(MIN_GAMES, n_held_out))}
         for n_games in sorted(sizes):
@@ -161,7 +161,7 @@ class _Trials:
             evaluation.reseed()
             return Rollout(agent, evaluation.envs, budget, seed).play()
 
-        return _returns(evaluation.envs.attempt(play))
+        return returns_by_game(evaluation.envs.attempt(play))
 
 
 def _keep_return(table: Table, traces: Traces, trials: _Trials) -> Table:
@@ -175,14 +175,6 @@ def _keep_return(table: Table, traces: Traces, trials: _Trials) -> Table:
         simpler = next(filter(earns_enough, (fit.smallest, fit.closest)), simpler)
     simpler = without_needless_states(simpler, earns_enough)
     return simpler if simpler.n_states < table.n_states else table
-
-
-def _returns(episodes: list[Episode]) -> Returns:
-    """By game. One that was cut counts too, or a machine that gets lost would look good."""
-    return {
-        e.index: e.earlier_reward + e.total_reward if e.game_return is None else e.game_return
-        for e in episodes
-    }
 
 
 def _is_lower(returns: Returns, standard: Returns, n_errors: float) -> bool:

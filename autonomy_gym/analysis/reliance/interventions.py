@@ -11,7 +11,7 @@ from autonomy_gym.analysis.reliance.intervals import Estimate, mean_estimate
 from autonomy_gym.rollouts.adapters import Adapter
 from autonomy_gym.rollouts.adapters.state_layout import stack_rows
 from autonomy_gym.rollouts.budget import MAX_STEPS, Budget
-from autonomy_gym.rollouts.episodes import Episode
+from autonomy_gym.rollouts.episodes import Episode, returns_by_game
 from autonomy_gym.rollouts.evaluation import Evaluation
 from autonomy_gym.rollouts.observations import pack, unpack
 from autonomy_gym.rollouts.replay import RecordedSteps
@@ -39,7 +39,7 @@ def return_drop(
     rng = np.random.default_rng(evaluation.seed)
     steps = [int(rng.integers(length)) for length in lengths]
     swap = _Swap(evaluation.agent, recorded, target, kind, steps, rng)
-    disturbed = _latest_returns(evaluation.roll_out(budget, intervention=swap))
+    disturbed = returns_by_game(evaluation.roll_out(budget, intervention=swap))
     drops = np.array([compared[game] - disturbed[game] for game in compared if game in disturbed])
     return mean_estimate(drops)
 
@@ -47,14 +47,7 @@ def return_drop(
 def returns(episodes: list[Episode]) -> dict[int, float]:
     """By game: of those that ended or, where none did, of all that the budget cut."""
     ended = [episode for episode in episodes if episode.game_return is not None]
-    return _latest_returns(ended or episodes)
-
-
-def _latest_returns(episodes: list[Episode]) -> dict[int, float]:
-    return {
-        e.index: e.earlier_reward + e.total_reward if e.game_return is None else e.game_return
-        for e in episodes
-    }
+    return returns_by_game(ended or episodes)
 
 
 @dataclass
