@@ -82,6 +82,9 @@ class Estimator:
         settings: dict[str, Any] = asdict(discretizer) if is_dataclass(discretizer) else {}
         given = (f"{name}={value}" for name, value in settings.items() if value is not None)
         text = f"{type(discretizer).__name__}({' '.join(given)})"
+        for name in ("pid", "burn_in", "condition_on_time"):
+            if getattr(self, name) != getattr(Estimator, name):
+                text += f" {name}={getattr(self, name)}"
         # It goes into one cell of a CSV file.
         return " ".join(text.replace(",", " ").split())
 

@@ -118,7 +118,8 @@ class Checkpoints(BaseCallback):
         self.taken: list[Checkpoint] = []
 
     def _init_callback(self) -> None:
-        self._agent = adapt(self.model, self.model.action_space, example=np.array([HIDDEN]))
+        shown = np.array([[HIDDEN]])
+        self._agent = adapt(self.model, Playback(shown, self.model), shown[0])
         self._recording = Recording({"h": memory_reader(self._agent, "hidden")})
 
     def _on_step(self) -> bool:

@@ -194,4 +194,6 @@ def test_each_setting_has_a_method_of_its_own_that_fits_in_a_cell():
     methods = {Estimator(discretizer).method for discretizer in settings}
     assert len(methods) == len(settings)
     assert Estimator().method in methods
+    others = [{"pid": "sx"}, {"burn_in": 2}, {"condition_on_time": True}]
+    assert len(methods | {Estimator(**other).method for other in others}) == len(settings) + 3
     assert not set("".join(methods)) & set(",\r\n")

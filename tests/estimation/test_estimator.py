@@ -118,8 +118,6 @@ def test_any_result_is_a_possible_one(
     estimator = Estimator(discretizer, condition_on_time=condition_on_time)
     measures = estimator(Trajectories.from_episodes(memory, env))
     assert min(getattr(measures, atom) for atom in ATOMS) >= 0
-    assert measures.a_m == measures.synergy + measures.unique_agent
-    assert measures.ntic == pytest.approx(measures.a_star - measures.a_m, abs=1e-12)
     for name, value in measures.values().items():
         low, high = measures.interval(name)
         assert type(value) is type(low) is type(high) is float

@@ -26,7 +26,9 @@ def at_peak(effects: Floats, *clocks: Ints) -> Bools:
     # Chernoff's bound holds for any count. Student's is sharper where the effects are smooth.
     surprise = counts * (rel_entr(means, pooled) + rel_entr(1 - means, 1 - pooled))
     freedom = np.maximum(counts - 1, 1)
-    margins = stdtrit(freedom, 1 - level) * np.sqrt(squares / freedom / counts)
+    # A few effects that agree by luck do not show that their step has no spread.
+    variances = np.maximum(squares / freedom, effects.var())
+    margins = stdtrit(freedom, 1 - level) * np.sqrt(variances / counts)
     differs = surprise > -np.log(level)
     is_above = (differs & (means > pooled)) | (
         (counts >= MIN_FOR_T_TEST) & (means - margins > pooled)
