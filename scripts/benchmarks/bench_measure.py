@@ -96,7 +96,7 @@ def run() -> Iterator[Row]:
                 "`memory_reliance`, 3,000 steps",
                 small,
                 3000,
-                lambda: ag.memory_reliance(small, PATTERN),
+                lambda: ag.memory_reliance(small, PATTERN, n_steps=3000),
             ),
             (
                 "`memory_reliance`, 30,000 steps",

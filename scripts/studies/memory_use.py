@@ -29,7 +29,7 @@ HIDE_PROBS, SEEDS = (0.1, 0.3, 0.6, 0.9), range(10)
 CHECKPOINTS = (1_440, 2_880, 4_320, 6_240, 9_600)
 PREDICTORS = {
     "paper": "unique_agent, the paper's bins",
-    "calibrated": "unique_agent, calibrated",
+    "calibrated": "unique_agent, clusters",
     "behavioral": "unique_agent, behavioral",
     "action_shift": "action_shift",
     "peak_action_shift": "peak_action_shift",

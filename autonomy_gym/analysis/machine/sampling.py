@@ -15,11 +15,12 @@ from autonomy_gym.estimation.labels import singleton_share
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.env_state import StateReader
 from autonomy_gym.rollouts.environments.batches import Batch
-from autonomy_gym.rollouts.environments.frame_stacks import FrameStack, find_frame_stack, to_parts
+from autonomy_gym.rollouts.environments.frame_stacks import find_frame_stack
 from autonomy_gym.rollouts.environments.layers import Env, layers
 from autonomy_gym.rollouts.environments.vec_wrappers import INVERTIBLE
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.evaluation import Evaluation
+from autonomy_gym.rollouts.frames import FrameStack, to_parts
 from autonomy_gym.rollouts.observations import unpack
 from autonomy_gym.rollouts.recording import Recording
 

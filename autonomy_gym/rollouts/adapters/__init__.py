@@ -11,7 +11,7 @@ from autonomy_gym.rollouts.adapters.base import Adapter, Agent
 from autonomy_gym.rollouts.adapters.controller import ControllerAdapter
 from autonomy_gym.rollouts.adapters.sb3 import QLearnerAdapter, Sb3Adapter, StockLstmAdapter
 from autonomy_gym.rollouts.adapters.stacked import StackedAdapter
-from autonomy_gym.rollouts.environments.frame_stacks import FrameStack
+from autonomy_gym.rollouts.frames import FrameStack
 from autonomy_gym.rollouts.observations import pack
 
 __all__ = ["Adapter", "Agent", "adapt"]

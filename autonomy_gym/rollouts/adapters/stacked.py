@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from autonomy_gym._utils.types import Array, Bools, Floats
 from autonomy_gym.rollouts.adapters.base import Adapter
-from autonomy_gym.rollouts.environments.frame_stacks import FrameStack, to_parts
+from autonomy_gym.rollouts.frames import FrameStack, to_parts
 from autonomy_gym.rollouts.observations import unpack
 
 

@@ -1,9 +1,5 @@
-"""A frame stack, taken apart into its latest frame and put together from any frames.
+"""Finding the frame stack among the wrappers."""
 
-Observations are handled by part here: a dict's keys, or the one key None.
-"""
-
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -11,59 +7,12 @@ import numpy as np
 from gymnasium import ObservationWrapper, spaces, wrappers
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
-from autonomy_gym._utils.types import Array
 from autonomy_gym.rollouts.environments.batches import Batch
 from autonomy_gym.rollouts.environments.layers import Env, layers
 from autonomy_gym.rollouts.environments.vec_wrappers import observations_beneath, wrappers_of
-
-Parts = dict[Any, Array]
+from autonomy_gym.rollouts.frames import FrameStack, Parts, to_parts
 
 _RESHAPING = (wrappers.FlattenObservation, wrappers.ReshapeObservation)
-
-
-@dataclass(frozen=True)
-class FrameStack:
-    size: int
-    padding: Parts | None
-    """The frame that stands for the time before an episode. None repeats its first."""
-    shapes: dict[Any, tuple[int, ...]]
-    """Those of a frame."""
-    stacked_space: spaces.Space[Any]
-    """What the wrappers above read."""
-    axes: dict[Any, int] | None
-    """Along which `VecFrameStack` joins frames. None for Gymnasium's wrapper."""
-    above: list[Any]
-    """The vector wrappers between the stack and the agent, innermost first."""
-
-    def latest_frames(self, venv: VecEnv, shown: Any) -> Any:
-        """From what `venv`, which has wrappers like ours, has just shown."""
-        rebuilt = wrappers_of(venv)[::-1]
-        for wrapper in rebuilt[: len(self.above) + (self.axes is not None)]:
-            shown = observations_beneath(wrapper, shown)
-        if self.axes is not None:
-            return shown
-        return from_parts(
-            {
-                key: rows.reshape(len(rows), self.size, *self.shapes[key])[:, -1]
-                for key, rows in to_parts(shown).items()
-            }
-        )
-
-    def show(self, frames: Parts) -> Any:
-        """What the agent reads for frames that are indexed `[lane, place in the stack]`."""
-        stacked = {}
-        for key, rows in frames.items():
-            if self.axes is None:
-                stacked[key] = rows.reshape(len(rows), *to_parts(self.stacked_space)[key].shape)
-            else:
-                stacked[key] = np.concatenate(list(rows.swapaxes(0, 1)), axis=self.axes[key])
-        shown = from_parts(stacked)
-        for wrapper in self.above:
-            is_normalizer = type(wrapper) is VecNormalize
-            shown = (wrapper.normalize_obs if is_normalizer else wrapper.transpose_observations)(
-                shown
-            )
-        return shown
 
 
 def find_frame_stack(batch: Batch, vector_wrappers: list[Any]) -> FrameStack | None:
@@ -77,19 +26,16 @@ def find_frame_stack(batch: Batch, vector_wrappers: list[Any]) -> FrameStack | N
         stack = _of_vector_wrapper(vector_wrappers[places[0]], above)
     elif (found := batch.apply(_describe_stack, [0])[0]) is not None:
         size, padding, shapes = found
-        stack = FrameStack(size, padding, shapes, batch.observation_space, None, above)
+        stack = FrameStack(size, padding, shapes, batch.observation_space, None, above, _beneath)
     else:
         return None
     return stack if stack.size > 1 else None
 
 
-def to_parts(observations: Any) -> dict[Any, Any]:
-    is_keyed = isinstance(observations, dict | spaces.Dict)
-    return dict(observations) if is_keyed else {None: observations}
-
-
-def from_parts(parts: Parts) -> Any:
-    return parts.get(None, parts)
+def _beneath(venv: VecEnv, shown: Any, n_wrappers: int) -> Any:
+    for wrapper in wrappers_of(venv)[::-1][:n_wrappers]:
+        shown = observations_beneath(wrapper, shown)
+    return shown
 
 
 def _of_vector_wrapper(wrapper: Any, above: list[Any]) -> FrameStack:
@@ -102,6 +48,7 @@ def _of_vector_wrapper(wrapper: Any, above: list[Any]) -> FrameStack:
         stacked_space=wrapper.observation_space,
         axes={key: 1 if stack.channels_first else -1 for key, stack in stacks.items()},
         above=above,
+        beneath=_beneath,
     )
 
 

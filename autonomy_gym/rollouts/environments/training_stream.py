@@ -14,12 +14,13 @@ from autonomy_gym._utils.types import Array
 from autonomy_gym.rollouts.budget import ASSUMED_LENGTH, ENDLESS_LANES
 from autonomy_gym.rollouts.environments import vec_wrappers
 from autonomy_gym.rollouts.environments.batches import Batch, VectorBatch
-from autonomy_gym.rollouts.environments.frame_stacks import FrameStack, find_frame_stack
+from autonomy_gym.rollouts.environments.frame_stacks import find_frame_stack
 from autonomy_gym.rollouts.environments.layers import vector_layers
 from autonomy_gym.rollouts.environments.sources import MAX_LANES
 from autonomy_gym.rollouts.environments.taps import Tap
 from autonomy_gym.rollouts.environments.vec_wrappers import WrapperStack
 from autonomy_gym.rollouts.episodes import Episode
+from autonomy_gym.rollouts.frames import FrameStack
 from autonomy_gym.rollouts.observations import pack
 
 # Beyond the steps to measure, the kept observations fill this at most, or are this many a lane.
