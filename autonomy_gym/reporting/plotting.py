@@ -33,7 +33,9 @@ def panels(
 
 def literal(text: str) -> str:
     """A user's text, escaped so that Matplotlib doesn't read it as mathematics."""
-    return text.replace("$", r"\$")
+    # An SVG file with a control character in it cannot be opened.
+    shown = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return shown.replace("$", r"\$")
 
 
 def save_figure(figure: Figure, path: Path) -> Path:
