@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autonomy_gym._utils.types import Array, Floats, Ints
-from autonomy_gym.estimation.labels import first_of_each, label_rows
+from autonomy_gym.estimation.labels import distinct, label_rows
 from autonomy_gym.rollouts.adapters import Adapter
 from autonomy_gym.rollouts.adapters.responses import distance
 from autonomy_gym.rollouts.episodes import Episode
@@ -52,7 +52,7 @@ def classify(frozen: FrozenModel, episodes: list[Episode], effort: Effort) -> li
         n_covered = np.searchsorted(np.cumsum([e.length for e in episodes]), LIMITED_STEPS) + 1
         recorded = recorded[:n_covered]
     memories = np.concatenate(recorded)
-    firsts, copy_of = _distinct(memories)
+    firsts, copy_of = distinct(memories)
     agent, distinct = frozen.agent.for_replay(memories[firsts])
 
     n_screened = max(MIN_SCREENED, effort.steps // sum(map(len, probes)))
@@ -73,12 +73,6 @@ def classify(frozen: FrozenModel, episodes: list[Episode], effort: Effort) -> li
         classes = _group(signatures, np.bincount(copy_of))[1][copy_of]
     ends = np.cumsum([len(rows) for rows in recorded])
     return np.split(classes[:, None], ends[ends < len(classes)])
-
-
-def _distinct(rows: Array) -> tuple[Ints, Ints]:
-    """The first of each set of equal rows, in order, and the set of each row."""
-    copy_of = label_rows(rows)
-    return first_of_each(copy_of), copy_of
 
 
 def _choose_probes(recorded: RecordedSteps, effort: Effort, rng: np.random.Generator) -> list[Ints]:
@@ -133,7 +127,7 @@ def _signatures(agent: Adapter, memories: Array, observations: Array, probes: li
                 responses.append(response[row_of])
                 # Memories that have become equal stay so. Look for them ever more rarely.
                 if n_read.bit_count() == 1 and len(probe) > SHORT_PROBE_STEPS:
-                    firsts, copy_of = _distinct(rows)
+                    firsts, copy_of = distinct(rows)
                     rows, row_of = rows[firsts], copy_of[row_of]
     signatures = np.stack(responses, axis=1).astype(np.float32)
     if not np.isfinite(signatures).all():

@@ -61,6 +61,12 @@ def first_of_each(labels: Ints) -> Ints:
     return firsts
 
 
+def distinct(rows: Array) -> tuple[Ints, Ints]:
+    """Where each distinct row first occurs, and which of them each row is."""
+    labels = label_rows(rows)
+    return first_of_each(labels), labels
+
+
 def indicators(labels: Ints) -> Floats:
     """A column for each of the commonest labels."""
     commonest = np.argsort(-np.bincount(labels), kind="stable")[:MAX_INDICATORS]

@@ -9,9 +9,9 @@ from gymnasium.wrappers import FrameStackObservation
 from stable_baselines3.common.vec_env import VecNormalize
 
 from autonomy_gym._utils.types import Array, Bools, Ints
-from autonomy_gym.analysis.machine.symbols import Form, Inputs, Symbols, distinct, parts_of
+from autonomy_gym.analysis.machine.symbols import Form, Inputs, Symbols, parts_of
 from autonomy_gym.analysis.machine.table import Traces
-from autonomy_gym.estimation.labels import singleton_share
+from autonomy_gym.estimation.labels import distinct, singleton_share
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.env_state import StateReader
 from autonomy_gym.rollouts.environments.batches import Batch

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from autonomy_gym._utils.types import Array, Bools, Ints
 from autonomy_gym.analysis.machine.table import UNSEEN
-from autonomy_gym.estimation.labels import first_of_each, label_rows
+from autonomy_gym.estimation.labels import distinct
 from autonomy_gym.rollouts.observations import split
 
 Names = Mapping[int, str] | Sequence[str] | None
@@ -20,12 +20,6 @@ Names = Mapping[int, str] | Sequence[str] | None
 MAX_NUMBERS_WRITTEN = 8
 # A normalized observation is known again at up to this share of its distance from any other.
 MAX_DRIFT = 0.4
-
-
-def distinct(rows: Array) -> tuple[Ints, Ints]:
-    """Where each distinct row first occurs, and which of them each row is."""
-    labels = label_rows(rows)
-    return first_of_each(labels), labels
 
 
 def parts_of(observation: Any) -> dict[Any, Array]:
