@@ -12,18 +12,13 @@ from typing import Any, Literal
 from stable_baselines3.common.callbacks import BaseCallback
 
 from autonomy_gym._utils.checks import check_choice
-from autonomy_gym.analysis.autonomy import Observer
-from autonomy_gym.analysis.behavior import LIVE
 from autonomy_gym.analysis.options import MeasureOptions, spelled_out
-from autonomy_gym.analysis.reliance import interventions
-from autonomy_gym.analysis.reliance.horizon import lag_curve
-from autonomy_gym.analysis.reliance.shifts import memory_shifts
+from autonomy_gym.analysis.survey import Survey
 from autonomy_gym.callbacks import tags
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
 from autonomy_gym.estimation import EstimationWarning, Trajectories
 from autonomy_gym.estimation.samples import MIN_SAMPLES
 from autonomy_gym.information.measures import MEASURE_ATOMS, tag
-from autonomy_gym.rollouts.budget import ENDLESS_LANES
 from autonomy_gym.rollouts.environments.evaluation_envs import UncopyableError
 from autonomy_gym.rollouts.environments.layers import EnvLike, Perturbation
 from autonomy_gym.rollouts.environments.pickling import CopyError
@@ -32,7 +27,6 @@ from autonomy_gym.rollouts.episodes import Episode, performance
 from autonomy_gym.rollouts.evaluation import Evaluation
 from autonomy_gym.rollouts.frozen import FrozenModel
 from autonomy_gym.rollouts.listening import Listener
-from autonomy_gym.rollouts.replay import RecordedSteps
 
 
 class AutonomyCallback(PeriodicCallback):
@@ -113,7 +107,7 @@ class AutonomyCallback(PeriodicCallback):
         self.eval_env = eval_env
         self.source = check_choice("source", source, ("auto", "rollouts", "training"))
         self.options = MeasureOptions(**options)
-        self.budget = replace(self.options.budget, min_lanes=ENDLESS_LANES if horizon else 1)
+        self.budget = self.options.budget
         self.perturbations = _named(perturbations or ())
         self.behavior, self.return_drop, self.horizon = behavior, return_drop, horizon
         self.save_rollouts = None if save_rollouts is None else Path(save_rollouts)
@@ -128,7 +122,7 @@ class AutonomyCallback(PeriodicCallback):
 
     def _open(self) -> str:
         if isinstance(self._frozen, Listener) and self._frozen.resume(self.model):
-            return self._observer.description
+            return self._survey.observer.description
         self._close()
         if self.source != "training":
             try:
@@ -150,19 +144,19 @@ class AutonomyCallback(PeriodicCallback):
         with evaluation.frozen():
             self._observe(evaluation)
             # Only playing shows for sure that the copies serve.
-            episodes = self._observer.record(self.budget)
+            episodes = self._survey.record()
             evaluation.envs.check_played_copy()
             self._first_result = self._analyze(evaluation, episodes, self.num_timesteps)
-        return self._observer.description
+        return self._survey.observer.description
 
     def _open_listener(self) -> str:
         listener = Listener(self.model, seed=self.options.seed)
         with listener.frozen():
             self._observe(listener)
-        listener.start(self.budget, self._observer.recording)
+        listener.start(self.budget, self._survey.observer.recording)
         # `learn` tells no callback when it ends in an error.
         weakref.finalize(self, listener.stream.pause)
-        return self._observer.description
+        return self._survey.observer.description
 
     def _refuse_to_listen(self, why: str) -> None:
         for option in ("perturbations", "return_drop"):
@@ -171,12 +165,13 @@ class AutonomyCallback(PeriodicCallback):
 
     def _observe(self, frozen: FrozenModel) -> None:
         self._frozen = frozen
-        if self.return_drop or self.horizon:
-            frozen.check_memory_is_whole("The option horizon" if self.horizon else "return_drop")
-        is_wanted = self.behavior or self.return_drop or self.horizon
-        self._probes_memory = is_wanted and frozen.agent.is_recurrent
-        choices = self.options.agent_state, self.options.env_state
-        self._observer = Observer(frozen, *choices, for_probing=self._probes_memory)
+        self._survey = Survey(
+            frozen,
+            self.options,
+            behavior=self.behavior,
+            return_drop=self.return_drop,
+            horizon=self.horizon,
+        )
 
     def _close(self) -> None:
         if self._frozen is not None:
@@ -188,7 +183,7 @@ class AutonomyCallback(PeriodicCallback):
             return replace(first, run=self.run, timesteps=timesteps)
         assert self._frozen is not None
         with self._frozen.frozen():
-            episodes = self._observer.record(self.budget)
+            episodes = self._survey.record()
             if isinstance(self._frozen, Listener) and not self._has_heard_enough(episodes):
                 return None
             return self._analyze(self._frozen, episodes, timesteps)
@@ -201,45 +196,16 @@ class AutonomyCallback(PeriodicCallback):
         return n_samples >= 2 * MIN_SAMPLES or is_full
 
     def _analyze(self, frozen: FrozenModel, episodes: list[Episode], timesteps: int) -> Result:
-        trajectories = self._observer.trajectories(episodes)
-        measures = self.options(trajectories)
-        values = tags.measure_values(measures)
-        values |= {f"performance/{n}": value for n, value in frozen.performance(episodes).items()}
+        found = self._survey.analyze(episodes)
+        measures, values = found.measures, tags.values_of(found)
         for name, perturbation in self.perturbations.items():
             assert isinstance(frozen, Evaluation)
-            scores = performance(frozen.roll_out(self.budget, perturbation=perturbation))
+            scores = performance(frozen.roll_out(self._survey.budget, perturbation=perturbation))
             values |= {f"perturbed/{name}/{score}": value for score, value in scores.items()}
-
-        behavior = None
-        if self._probes_memory:
-            values |= self._reliance(frozen, episodes)
-        if self._probes_memory and self.behavior:
-            behavior = measures
-            if not self._observer.is_behavioral:
-                classes = self._observer.behavioral_trajectories(episodes, LIVE)
-                behavior = replace(self.options, discretizer=None, intervals=False)(classes)
-            values |= tags.behavior_values(behavior)
-
-        self._unsaved = trajectories if self.save_rollouts else None
+        self._unsaved = found.trajectories if self.save_rollouts else None
         labels = {name: getattr(measures, name) for name in ("agent_state", "env_state", "source")}
         labels["method"] = self.options.method
-        return Result(self.run, timesteps, values, labels, measures, behavior)
-
-    def _reliance(self, frozen: FrozenModel, episodes: list[Episode]) -> dict[str, float]:
-        recorded, values = RecordedSteps.of(episodes), {}
-        shifts = memory_shifts(frozen, recorded)
-        found = {"action_shift": shifts.mean, "peak_action_shift": shifts.peak}
-        if self.return_drop:
-            assert isinstance(frozen, Evaluation)
-            found["return_drop"] = interventions.return_drop(
-                frozen, episodes, recorded, "memory", "swap"
-            )
-        # Early in training, a second episode may not have been heard yet.
-        if self.horizon and (len(episodes) > 1 or isinstance(frozen, Evaluation)):
-            values["reliance/horizon"] = float(lag_curve(frozen, recorded).horizon)
-        for name, (value, interval) in found.items():
-            values |= {f"reliance/{name}": value, **tags.interval_values(name, interval)}
-        return values
+        return Result(self.run, timesteps, values, labels, measures, found.behavior)
 
     def _on_result(self, result: Result) -> None:
         if self.save_rollouts and self._unsaved:
@@ -264,7 +230,7 @@ class AutonomyCallback(PeriodicCallback):
             self.options.history,
             self.prefix,
             bands=self.options.intervals,
-            behavior=self._probes_memory and self.behavior,
+            behavior=self._survey.probes_memory and self.behavior,
         )
 
 

@@ -3,11 +3,23 @@
 import re
 from typing import Any
 
+from autonomy_gym.analysis.survey import Surveyed
 from autonomy_gym.information.measures import FIELDS, MEASURE_ATOMS, Measures, label, tag
 
 
 def short_name(field: str, history: int) -> str:
     return tag(field, history).partition("/")[2]
+
+
+def values_of(found: Surveyed) -> dict[str, float]:
+    values = measure_values(found.measures)
+    values |= {f"performance/{name}": value for name, value in found.performance.items()}
+    for name, (value, interval) in found.reliance.items():
+        values |= {f"reliance/{name}": value, **interval_values(name, interval)}
+    for name in ("largest_action_shift", "horizon"):
+        if (value := getattr(found, name)) is not None:
+            values[f"reliance/{name}"] = float(value)
+    return values | (behavior_values(found.behavior) if found.behavior else {})
 
 
 def measure_values(measures: Measures) -> dict[str, float]:

@@ -53,23 +53,23 @@ def classify(frozen: FrozenModel, episodes: list[Episode], effort: Effort) -> li
         recorded = recorded[:n_covered]
     memories = np.concatenate(recorded)
     firsts, copy_of = distinct(memories)
-    agent, distinct = frozen.agent.for_replay(memories[firsts])
+    agent, different = frozen.agent.for_replay(memories[firsts])
 
     n_screened = max(MIN_SCREENED, effort.steps // sum(map(len, probes)))
-    if len(distinct) > n_screened:
+    if len(different) > n_screened:
         sample = rng.choice(
-            len(distinct), n_screened, replace=False, p=np.bincount(copy_of) / len(copy_of)
+            len(different), n_screened, replace=False, p=np.bincount(copy_of) / len(copy_of)
         )
-        signatures = _signatures(agent, distinct[sample], steps.observations, probes)
+        signatures = _signatures(agent, different[sample], steps.observations, probes)
         probes = _telling_stretches(probes, signatures, effort.may_miss)
         if probes and not effort.classifies_all:
             affordable = max(MIN_CLASSIFIED, effort.steps // sum(map(len, probes)))
-            distinct = distinct[:affordable]
+            different = different[:affordable]
             copy_of = copy_of[: firsts[affordable] if affordable < len(firsts) else None]
 
     classes: Array = np.zeros(len(copy_of), dtype=np.int64)
     if probes:
-        signatures = _signatures(agent, distinct, steps.observations, probes)
+        signatures = _signatures(agent, different, steps.observations, probes)
         classes = _group(signatures, np.bincount(copy_of))[1][copy_of]
     ends = np.cumsum([len(rows) for rows in recorded])
     return np.split(classes[:, None], ends[ends < len(classes)])

@@ -26,18 +26,20 @@ class MemoryShifts:
     mean: Estimate
     peak: Estimate
     by_step: tuple[float, ...]
+    largest: float
+    """Of any single swap."""
 
 
 def memory_shifts(frozen: FrozenModel, recorded: RecordedSteps, n_swaps: int = 1) -> MemoryShifts:
     """With each step's memory swapped `n_swaps` times."""
     rng, steps = np.random.default_rng(frozen.seed), np.arange(len(recorded))
     mean, effects = _mean_shift(frozen, recorded, steps.repeat(n_swaps), "memory", rng)
-    effects = effects.reshape(-1, n_swaps).mean(axis=1)
+    largest, effects = float(effects.max()), effects.reshape(-1, n_swaps).mean(axis=1)
     # Where lengths differ, a decision may come at a fixed time before the end.
     is_peak = at_peak(effects, recorded.step, recorded.steps_after)
     peak = mean if is_peak.all() else _again(frozen, recorded, steps[is_peak], "memory", 0, rng)
     by_step = np.bincount(recorded.step, effects) / np.bincount(recorded.step)
-    return MemoryShifts(mean, peak, tuple(by_step.tolist()))
+    return MemoryShifts(mean, peak, tuple(by_step.tolist()), largest)
 
 
 def observation_shift(frozen: FrozenModel, recorded: RecordedSteps) -> Estimate:

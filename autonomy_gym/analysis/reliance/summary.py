@@ -134,7 +134,7 @@ def memory_reliance(
             return interventions.return_drop(evaluation, episodes, recorded, target, intervention)
 
         nothing = (0.0, (0.0, 0.0))
-        memory = shifts.MemoryShifts(nothing, nothing, (0.0,) * (recorded.step.max() + 1))
+        memory = shifts.MemoryShifts(nothing, nothing, (0.0,) * (recorded.step.max() + 1), 0.0)
         if agent.is_recurrent:
             n_swaps = min(ceil(SWAPS_PER_STEP / len(episodes)), MAX_SWAPS)
             memory = shifts.memory_shifts(evaluation, recorded, n_swaps)
