@@ -1,0 +1,1 @@
+"""Which of several kinds of agent differ, and in what?"""
