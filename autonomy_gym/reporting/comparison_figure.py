@@ -3,16 +3,17 @@
 import textwrap
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from math import ceil
 from string import ascii_letters
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from autonomy_gym.reporting.cliques import joined_sets
 from autonomy_gym.reporting.plotting import COLORS, literal, panels
 
 # In inches and points. Four columns with their names fill the width of a page.
@@ -30,17 +31,19 @@ class Panel:
     intervals: pd.DataFrame
     """`mean`, `low` and `high`, by group."""
     different: list[list[str]]
-    """The pairs of groups that were shown to differ."""
+    """The pairs of groups that were shown to differ, each in the order of the rows."""
+    least_span: float
+    """Of the axis, so that it doesn't blow up what is too small to matter."""
 
 
-def draw_comparison(quantities: list[Panel], remark: str = "") -> Figure:
+def draw_comparison(quantities: list[Panel], remarks: list[str]) -> Figure:
     names = [textwrap.fill(name, NAME_CHARACTERS) for name in quantities[0].intervals.index]
     n_rows = ceil(len(quantities) / MAX_COLUMNS)
     n_columns = ceil(len(quantities) / n_rows)
     name_width = CHARACTER_WIDTH * min(max(map(len, names)), NAME_CHARACTERS)
     width = max(n_columns, 2) * PANEL_WIDTH + name_width
     row_height = max(ROW_HEIGHT, 0.14 * max(name.count("\n") + 1 for name in names))
-    legend = textwrap.wrap(_legend(quantities, remark), int((width - 0.2) / CHARACTER_WIDTH * 1.1))
+    legend = textwrap.wrap(_legend(quantities, remarks), int((width - 0.2) / CHARACTER_WIDTH * 1.1))
     height = n_rows * (0.58 + row_height * len(names)) + 0.13 * len(legend)
 
     figure, axes = panels(
@@ -77,8 +80,11 @@ def _draw(panel: Axes, quantity: Panel) -> None:
         panel.plot([mean, mean], [row - 0.36, row + 0.36], color="black", lw=1)
         write(1, row, letters.get(group, ""), style="italic")
     panel.set_title(_typeset(quantity.title), size=FONT_SIZE, loc="left", pad=3)
-    if quantity.seeds["value"].nunique() == 1:
-        panel.update_datalim([(0, 0), (1, 0)])
+    values = quantity.seeds["value"]
+    if values.max() - values.min() < quantity.least_span:
+        # Toward 0, which the quantity can reach, unless it is there already.
+        reach = values.max() - quantity.least_span
+        panel.update_datalim([(max(reach, 0), 0), (max(values.max(), quantity.least_span), 0)])
     panel.margins(x=0.06)
     panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=2))
     panel.xaxis.get_offset_text().set_fontsize(FONT_SIZE - 1)
@@ -94,14 +100,9 @@ def _letters(quantity: Panel) -> dict[str, str]:
     if not quantity.different:
         return {}
     groups = list(quantity.intervals.dropna(subset="mean").index)
-    alike = nx.complete_graph(groups)
-    alike.remove_edges_from(quantity.different)
-    sets = sorted(sorted(map(groups.index, found)) for found in nx.find_cliques(alike))
-    lettered = list(zip(ascii_letters, sets, strict=False))
-    return {
-        group: "".join(letter for letter, members in lettered if place in members)
-        for place, group in enumerate(groups)
-    }
+    alike = [pair for pair in combinations(groups, 2) if list(pair) not in quantity.different]
+    lettered = list(zip(ascii_letters, joined_sets(groups, alike), strict=False))
+    return {g: "".join(letter for letter, found in lettered if g in found) for g in groups}
 
 
 def _typeset(title: str) -> str:
@@ -110,13 +111,12 @@ def _typeset(title: str) -> str:
     return f"{start}A$_{{{history}}}${space}{rest}" if history.isdigit() else title
 
 
-def _legend(quantities: list[Panel], remark: str) -> str:
+def _legend(quantities: list[Panel], remarks: list[str]) -> str:
     sentences = {
         "Dots: seeds. Bars: the mean and its 95% interval.": True,
         "Open dots: flagged estimates.": any(q.seeds["flagged"].any() for q in quantities),
         "Groups that share no letter differ (corrected p ≤ 0.05).": any(
             quantity.different for quantity in quantities
         ),
-        remark: bool(remark),
     }
-    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+    return " ".join([text for text, applies in sentences.items() if applies] + remarks)

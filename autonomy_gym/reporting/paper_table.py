@@ -72,9 +72,9 @@ def decimals_for(size: float) -> int:
     return max((2 if magnitude >= 0 else 1) - magnitude, 0)
 
 
-def with_interval(rows: Floats) -> list[str]:
+def with_interval(rows: Floats, least_span: float = 0.0) -> list[str]:
     """Each row of a mean and its interval's ends as text, all with the same decimals."""
-    decimals = decimals_for(np.abs(np.nan_to_num(rows[:, 0])).max())
+    decimals = decimals_for(np.abs(np.nan_to_num(rows[:, 0])).max(initial=least_span))
 
     def cell(mean: float, low: float, high: float) -> str:
         interval = "" if np.isnan(low) else f" [{low:z.{decimals}f}, {high:z.{decimals}f}]"

@@ -54,3 +54,4 @@ def test_decimals_follow_the_largest_mean():
         "0.0042 [0.0000, 0.0090]",
         "–",
     ]
+    assert with_interval(np.array([[0.0042, 0, 0.009]]), least_span=0.1) == ["0.00 [0.00, 0.01]"]

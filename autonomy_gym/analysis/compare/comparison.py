@@ -83,7 +83,8 @@ class Comparison:
         summary, rows = self.summary(quantities), {}
         for name in self._chosen(quantities):
             found = summary.loc[name]
-            cells = with_interval(found[["mean", "low", "high"]].to_numpy())
+            numbers = found[["mean", "low", "high"]].to_numpy()
+            cells = with_interval(numbers, self._describe(name).least_span)
             is_partial = (found["n_seeds"] > 0) & (found["n_seeds"] < pd.Series(self.n_seeds))
             rows[self._title(name)] = [
                 cell + f" (n={n_seeds})" * partial + wording.FLAGGED * bool(n_flagged)
@@ -127,11 +128,15 @@ class Comparison:
                 seeds=pd.DataFrame({"value": self.values[name], "flagged": self.flags[name]}),
                 intervals=summary.loc[name],
                 different=different[different["quantity"] == name].to_numpy()[:, :2].tolist(),
+                least_span=self._describe(name).least_span,
             )
             for name in self._chosen(quantities)
         ]
-        is_marked = any(wording.OTHER_STATES in panel.title for panel in panels)
-        figure = draw_comparison(panels, wording.OTHER_STATES_LEGEND * is_marked)
+        remarks = {
+            wording.TOO_FEW_LEGEND: (tests["verdict"] == wording.TOO_FEW).any(),
+            wording.OTHER_STATES_LEGEND: any(wording.OTHER_STATES in p.title for p in panels),
+        }
+        figure = draw_comparison(panels, [text for text, applies in remarks.items() if applies])
         if path is not None:
             save_figure(figure, Path(path))
         return figure
@@ -147,7 +152,8 @@ class Comparison:
 
         page = Page("Comparison")
         page.sentences((finding, "") for finding in self._findings())
-        page.table(self.table().reset_index(names="", allow_duplicates=True))
+        intervals_below = self.table().map(lambda cell: cell.replace(" [", "\n["))
+        page.table(intervals_below.reset_index(names="", allow_duplicates=True))
         for note in (*self.notes, self._method()):
             page.note(note)
         return page.fragment()
@@ -189,7 +195,8 @@ class Comparison:
         return wording.findings(self.test(), labels, self.n_seeds, needed)
 
     def _method(self) -> str:
-        return wording.method(self.agent_states, self.env_state, self.options, len(self.test()))
+        n_tests = int((self.test()["verdict"] != wording.TOO_FEW).sum())
+        return wording.method(self.agent_states, self.env_state, self.options, n_tests)
 
     def _chosen(self, quantities: Quantities) -> tuple[str, ...]:
         return checked(quantities, self.values.columns) or self.quantities

@@ -30,6 +30,8 @@ class Quantity:
     label: str
     unit: str = ""
     bounds: tuple[float, float] = (-inf, inf)
+    least_span: float = 0.0
+    """A table or a figure resolves a span of this size, and no finer, if the unit is known."""
 
 
 def describe(name: str, history: int, pid: str) -> Quantity:
@@ -38,10 +40,11 @@ def describe(name: str, history: int, pid: str) -> Quantity:
         is_signed = field == "ntic" or (field in ATOMS and pid != "broja")
         text = ("behavioral " if name in BEHAVIORAL else "") + label(field, history)
         shown = text.replace("unique_", "unique ")
-        return Quantity(shown, "bits", (-inf if is_signed else 0, inf))
+        return Quantity(shown, "bits", (-inf if is_signed else 0, inf), 0.1)
     if name == "horizon":
-        return Quantity(name, "steps", (0, inf))
-    return Quantity(name.replace("_", " "), bounds=(0, 1) if name in SHARES else (-inf, inf))
+        return Quantity(name, "steps", (0, inf), 1)
+    shown = name.replace("_", " ")
+    return Quantity(shown, "", (0, 1), 0.1) if name in SHARES else Quantity(shown)
 
 
 def checked(quantities: Quantities, choices: Collection[str] = NAMES) -> tuple[str, ...] | None:

@@ -8,12 +8,14 @@ from math import ceil
 import pandas as pd
 
 from autonomy_gym.analysis.options import MeasureOptions
+from autonomy_gym.reporting.cliques import joined_sets
 from autonomy_gym.reporting.paper_table import decimals_for
 
 DIFFERENT, NOT_SHOWN, TOO_FEW = "different", "no difference shown", "too few seeds"
 CHOICE_OF_S = "choice of S"
 FLAGGED, OTHER_STATES = "†", "‡"
 OTHER_STATES_LEGEND = f"{OTHER_STATES} The groups' states S are of different kinds."
+TOO_FEW_LEGEND = "Some groups have too few seeds to be told apart."
 WIDTH = 100
 
 States = Mapping[str, tuple[str, ...]]
@@ -24,22 +26,28 @@ def findings(
 ) -> list[str]:
     """A sentence for each pair that differs, and one each for the undecided and the untestable."""
     sentences, undecided, untestable = [], [], []
-    for (first, second), rows in tests.groupby(["first", "second"], sort=False):
+    for pair, rows in tests.groupby(["first", "second"], sort=False):
         if len(different := rows[rows["verdict"] == DIFFERENT]):
-            sentences.append(_difference(first, second, different, labels))
+            sentences.append(_difference(pair[0], pair[1], different, labels))
         elif (rows["verdict"] == TOO_FEW).all():
-            untestable.append(f"{first} ({n_seeds[first]}) from {second} ({n_seeds[second]})")
+            untestable.append(pair)
         else:
-            undecided.append(f"{first} and {second}")
+            undecided.append(pair)
     if undecided:
+        sets = (listed(found) for found in joined_sets(list(n_seeds), undecided) if len(found) > 1)
         sentences.append(
-            f"No difference is shown between {', or between '.join(undecided)}. That does not "
-            "make them equal: the intervals say how far apart they may be."
+            f"No difference is shown between {', or between '.join(sets)}. That does not make "
+            "them equal: the intervals say how far apart they may be."
         )
     if untestable:
+        sets = (
+            listed(f"{group} ({n_seeds[group]})" for group in found)
+            for found in joined_sets(list(n_seeds), untestable)
+            if len(found) > 1
+        )
         sentences.append(
-            f"There are too few seeds to tell {', or '.join(untestable)}, however far apart they "
-            f"lie. It takes {needed} in each group."
+            f"There are too few seeds to tell apart {', or '.join(sets)}, however much they "
+            f"differ. It takes {needed} in each group."
         )
     return sentences or ["No two groups have a quantity in common, so nothing is tested."]
 

@@ -130,9 +130,10 @@ def test_too_few_seeds_are_said_to_be_so():
     comparison = ag.compare(groups, PARITY, "success", **SHORT)
     assert set(comparison.test()["verdict"]) == {"too few seeds"}
     words = " ".join(str(comparison).split())
-    assert "too few seeds to tell parity (3) from guess (3)" in words
+    assert "too few seeds to tell apart parity (3), guess (3) and 1 (1)," in words
     assert "It takes 4 in each group" in words
     assert "No difference" not in words
+    assert "too few seeds" in " ".join(comparison.plot().get_supxlabel().split())
     assert comparison.table().at["success", "1"] == "1.00"
 
 
