@@ -49,6 +49,8 @@ def _core_reader(agent: Adapter, choice: AgentState) -> MemoryReader:
         return MemoryReader(name, _by_lane(agent, choice, name))
     if choice not in NAMED_CHOICES:
         return _LayerTap(agent, _find_module(agent, choice), "output").reader(f"module {choice}")
+    if choice == "hidden" and (cell := _cell_without_h(agent)) is not None:
+        return _LayerTap(agent, cell, "output").reader("hidden")
     if agent.is_recurrent:
         read = agent.layout.last_layer_hidden if choice == "hidden" else agent.read_memory
         return MemoryReader(choice, read)
@@ -103,6 +105,11 @@ def _by_lane(agent: Adapter, pick: Callable[[Any], Any], name: str) -> Callable[
     of_two, of_three = (pick(agent.predict_example(n_lanes)) for n_lanes in (2, 3))
     layout = StateLayout(of_two, of_three, f"The {name}")
     return lambda state, n_lanes: layout.flatten(pick(state), n_lanes)
+
+
+def _cell_without_h(agent: Adapter) -> torch.nn.Module | None:
+    """A cell whose state need not hold its output. In our policies, the one that acts is first."""
+    return next((m for m in agent.modules().values() if getattr(m, "lacks_h", False)), None)
 
 
 def _find_module(agent: Adapter, name: Any) -> torch.nn.Module:

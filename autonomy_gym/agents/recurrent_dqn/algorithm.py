@@ -1,4 +1,4 @@
-"""DQN with an LSTM, trained on sequences that start from stored memory.
+"""DQN with a memory, trained on sequences that start from stored memory.
 
 The replay follows Kapturowski et al. (2019), "Recurrent experience replay in distributed
 reinforcement learning"; the targets follow van Hasselt et al. (2016).
@@ -36,7 +36,7 @@ from autonomy_gym.agents.recurrent_dqn.presets import PRESETS
 
 
 class RecurrentDQN(DQN):
-    """A DQN with an LSTM, for `Discrete` actions. It is used like SB3's `DQN`.
+    """A DQN with an LSTM or another cell, for `Discrete` actions. It is used like SB3's `DQN`.
 
     Args:
         policy: `"MlpLstmPolicy"`, `"CnnLstmPolicy"`, `"MultiInputLstmPolicy"` or such a class.
@@ -54,7 +54,7 @@ class RecurrentDQN(DQN):
         double_q: Whether the online network chooses the action that the target network values.
         target_update_interval: The number of steps between target updates.
         **kwargs: `DQN`'s other arguments, except `n_steps` and `optimize_memory_usage`.
-            `policy_kwargs` takes the arguments of `MlpLstmPolicy`.
+            `policy_kwargs` takes the arguments of `MlpLstmPolicy`, such as `cell`.
 
     Raises:
         ValueError: If an argument is out of range or not supported, or the actions are not
@@ -142,7 +142,7 @@ class RecurrentDQN(DQN):
         return cls(env=env, **settings | {"policy_kwargs": policy_kwargs})
 
     def initial_state(self, n: int = 1) -> tuple[Floats, ...]:
-        """The memory (h, c) with which `n` episodes start."""
+        """The state with which `n` episodes start."""
         return self.policy.initial_state(n)
 
     def predict(
@@ -162,7 +162,7 @@ class RecurrentDQN(DQN):
                 probability `exploration_rate`. The memory reads the observation either way.
 
         Returns:
-            The actions, and the next state (h, c), each of shape (layers, n_envs, hidden).
+            The actions and the next state. An LSTM's is (h, c), each (layers, n_envs, hidden).
 
         Raises:
             ValueError: If `state` doesn't fit the observations.
@@ -218,7 +218,7 @@ class RecurrentDQN(DQN):
         if not isinstance(loaded, SequenceReplayBuffer) or _layout(loaded) != _layout(own):
             raise ValueError(
                 "This replay buffer doesn't fit. Load one that a RecurrentDQN saved with the same "
-                "spaces, LSTM size and number of environments."
+                "spaces, cell size and number of environments."
             )
         self.replay_buffer = loaded
         if truncate_last_traj:
@@ -241,7 +241,7 @@ class RecurrentDQN(DQN):
             self.action_space,
             device=self.device,
             n_envs=self.n_envs,
-            memory_shape=(2, self.policy.n_lstm_layers, self.policy.lstm_hidden_size),
+            memory_shape=(2, *self.policy.state_format.memory_shape),
             **self.replay_buffer_kwargs,
         )
 
@@ -256,7 +256,7 @@ class RecurrentDQN(DQN):
         # When a callback stops training, SB3 drops the step under way and so loses its place.
         if reset_num_timesteps or self._last_obs is None or self._next_memory is not None:
             self._last_obs = self._next_memory = None
-            self._memory = np.array(self.policy.initial_state(self.n_envs, self._rng))
+            self._memory = self._first_memory(self.n_envs)
             self.replay_buffer.cut_episodes()
         return super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
@@ -286,8 +286,11 @@ class RecurrentDQN(DQN):
         replay_buffer.add_memory(before.transpose(2, 0, 1, 3), after.transpose(2, 0, 1, 3), dones)
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
         if n_done := np.count_nonzero(dones):
-            after[:, :, dones] = self.policy.initial_state(int(n_done), self._rng)
+            after[:, :, dones] = self._first_memory(int(n_done))
         self._memory, self._next_memory = after, None
+
+    def _first_memory(self, n: int) -> Floats:
+        return np.array(self.policy.state_format.pack(self.policy.initial_state(n, self._rng)))
 
     def _explore(self, actions: Ints, rate: float, draw: Callable[..., Floats]) -> Ints:
         n_actions = int(self.action_space.n)  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""The recurrent Q-network: features, an MLP, an LSTM and a linear head."""
+"""The recurrent Q-network: features, an MLP, a cell and a linear head."""
 
 from typing import Any
 
@@ -9,10 +9,11 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_
 from torch import nn
 
 from autonomy_gym._utils.lstm import Memory, lstm_step
+from autonomy_gym.agents.cells import CellChoice, make_cell
 
 
 class RecurrentQNetwork(BaseModel):
-    """Action values from an observation and the memory (h, c), each (layers, batch, hidden)."""
+    """Action values from an observation and the memory: the cell's state, packed as (h, c)."""
 
     features_extractor: BaseFeaturesExtractor
 
@@ -27,6 +28,9 @@ class RecurrentQNetwork(BaseModel):
         normalize_images: bool,
         lstm_hidden_size: int,
         n_lstm_layers: int,
+        cell: CellChoice = "lstm",
+        window: int | None = None,
+        lstm_kwargs: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(
             observation_space,
@@ -35,7 +39,9 @@ class RecurrentQNetwork(BaseModel):
             normalize_images=normalize_images,
         )
         self.encoder = nn.Sequential(*create_mlp(features_dim, -1, net_arch, activation_fn))
-        self.lstm = nn.LSTM([features_dim, *net_arch][-1], lstm_hidden_size, n_lstm_layers)
+        sizes = [features_dim, *net_arch][-1], lstm_hidden_size, n_lstm_layers
+        # Saved models know every cell by this name.
+        self.lstm = make_cell(cell, *sizes, window, lstm_kwargs)
         self.head = nn.Linear(lstm_hidden_size, int(action_space.n))
 
     def encode(self, observations: Any) -> th.Tensor:

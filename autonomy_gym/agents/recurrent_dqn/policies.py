@@ -1,4 +1,4 @@
-"""The policies of `RecurrentDQN`. Their state is (h, c), each (layers, n_envs, hidden)."""
+"""The policies of `RecurrentDQN`. Their state is a tuple with the cell's own arrays."""
 
 from typing import Any
 
@@ -13,8 +13,11 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym._utils.lstm import Memory
 from autonomy_gym._utils.types import Array, Floats, Ints
+from autonomy_gym.agents.cells import CellChoice, format_of
 from autonomy_gym.agents.recurrent_dqn.compiled.route import CompiledRoute
 from autonomy_gym.agents.recurrent_dqn.network import RecurrentQNetwork
+
+_CELL_OPTIONS = ("cell", "window", "lstm_hidden_size", "n_lstm_layers", "lstm_kwargs")
 
 
 class MlpLstmPolicy(DQNPolicy):
@@ -24,15 +27,20 @@ class MlpLstmPolicy(DQNPolicy):
         observation_space: The environment's observations.
         action_space: Its actions, numbered from 0.
         lr_schedule: The learning rate, as a function of the remaining progress.
-        net_arch: The widths of the layers before the LSTM; one layer of 64 by default.
-        lstm_hidden_size: The units of each LSTM layer.
-        n_lstm_layers: The number of LSTM layers.
-        initial_memory: An episode's first h and c: `"zeros"`, or `"normal"` for standard normal.
+        net_arch: The widths of the layers before the cell; one layer of 64 by default.
+        cell: `"lstm"`, `"gru"`, `"rnn"`, `"attention"`, or the class of a module that is built and
+            called as `torch.nn.GRU` is.
+        window: The steps that attention sees, the present one included; 32 by default.
+        lstm_hidden_size: The units of each layer of the cell.
+        n_lstm_layers: The number of its layers.
+        lstm_kwargs: Further arguments of the cell's constructor.
+        initial_memory: An episode's first state: `"zeros"`, or `"normal"` for standard normal.
         compiled: Whether to use the compiled kernels wherever they equal torch.
         **kwargs: `DQNPolicy`'s other arguments.
 
     Raises:
-        ValueError: If an argument is out of range, or the actions are not numbered from 0.
+        ValueError: If an argument is out of range, the actions are not numbered from 0, or the
+            cell acts otherwise step by step than on a whole sequence.
     """
 
     q_net: RecurrentQNetwork  # type: ignore[assignment]
@@ -45,8 +53,11 @@ class MlpLstmPolicy(DQNPolicy):
         lr_schedule: Schedule,
         net_arch: list[int] | None = None,
         *,
+        cell: CellChoice = "lstm",
+        window: int | None = None,
         lstm_hidden_size: int = 64,
         n_lstm_layers: int = 1,
+        lstm_kwargs: dict[str, Any] | None = None,
         initial_memory: str = "zeros",
         compiled: bool = True,
         **kwargs: Any,
@@ -56,6 +67,7 @@ class MlpLstmPolicy(DQNPolicy):
                 f"Actions must be numbered from 0, got {action_space}. "
                 "Shift them with gymnasium.wrappers.TransformAction."
             )
+        self.cell, self.window, self.lstm_kwargs = cell, window, lstm_kwargs
         self.lstm_hidden_size = check_integer("lstm_hidden_size", lstm_hidden_size)
         self.n_lstm_layers = check_integer("n_lstm_layers", n_lstm_layers)
         self.initial_memory = check_choice("initial_memory", initial_memory, ("zeros", "normal"))
@@ -63,22 +75,21 @@ class MlpLstmPolicy(DQNPolicy):
         if net_arch is None:
             net_arch = [] if kwargs.get("features_extractor_class") is NatureCNN else [64]
         super().__init__(observation_space, action_space, lr_schedule, net_arch, **kwargs)
+        self.state_format = format_of(self.q_net.lstm)
         self.compiled_route = CompiledRoute.for_new(self)
 
     def make_q_net(self) -> RecurrentQNetwork:  # type: ignore[override]
-        return RecurrentQNetwork(
-            **self._update_features_extractor(self.net_args),
-            lstm_hidden_size=self.lstm_hidden_size,
-            n_lstm_layers=self.n_lstm_layers,
-        ).to(self.device)
+        options = {name: getattr(self, name) for name in _CELL_OPTIONS}
+        network = RecurrentQNetwork(**self._update_features_extractor(self.net_args), **options)
+        return network.to(self.device)
 
     def initial_state(
         self, n: int = 1, rng: np.random.Generator | None = None
     ) -> tuple[Floats, ...]:
-        """(h, c) at the start of `n` episodes. Random ones come from NumPy's global generator."""
-        shape = (2, self.n_lstm_layers, n, self.lstm_hidden_size)
+        """The state with which `n` episodes start. A random one is from `rng`, or else NumPy's."""
+        n_layers, n_units = self.state_format.memory_shape
         draw = np.zeros if self.initial_memory == "zeros" else (rng or np.random).standard_normal
-        return tuple(draw(shape).astype(np.float32))
+        return self.state_format.unpack(draw((2, n_layers, n, n_units)).astype(np.float32))
 
     def forward(self, obs: Any, memory: Memory) -> tuple[th.Tensor, Memory]:  # type: ignore[override]
         """The greedy actions, and the memory after reading the observations."""
@@ -86,7 +97,7 @@ class MlpLstmPolicy(DQNPolicy):
         return values.argmax(dim=1), memory
 
     def read(self, observations: Any, memory: Floats) -> tuple[Ints, Floats]:
-        """`forward` on a batch of arrays, with h and c stacked as (2, layers, batch, hidden)."""
+        """`forward` on a batch of arrays, with the memory stacked as (2, layers, batch, units)."""
         if result := self.compiled_route.read(self, observations, memory):
             return result
         device = self.device
@@ -105,17 +116,14 @@ class MlpLstmPolicy(DQNPolicy):
         """The greedy actions and the next state, which starts anew where `episode_start` is set."""
         self.set_training_mode(False)
         observations, n, is_batch = self._as_batch(observation)
-        memory = np.array(self.initial_state(n) if state is None else state, np.float32, order="C")
-        if memory.shape != (shape := (2, self.n_lstm_layers, n, self.lstm_hidden_size)):
-            raise ValueError(
-                f"For {n} observation(s), state must be (h, c), each of shape {shape[1:]}, got "
-                f"{memory.shape}. Pass the state that predict returned, or None to start anew."
-            )
+        form = self.state_format
+        parts = self.initial_state(n) if state is None else form.checked(state, n)
+        memory = np.array(form.pack(parts), np.float32, order="C")
         if state is not None and episode_start is not None and np.count_nonzero(episode_start):
             starts = np.broadcast_to(np.ravel(episode_start).astype(bool), n)
-            memory[:, :, starts] = self.initial_state(int(starts.sum()))
-        actions, (h, c) = self.read(observations, memory)
-        return actions if is_batch else actions.squeeze(axis=0), (h, c)
+            memory[:, :, starts] = form.pack(self.initial_state(int(starts.sum())))
+        actions, memory = self.read(observations, memory)
+        return actions if is_batch else actions.squeeze(axis=0), form.unpack(memory)
 
     def set_training_mode(self, mode: bool) -> None:
         # SB3 calls this at every step, and walking the modules would cost more than acting.
@@ -136,7 +144,7 @@ class MlpLstmPolicy(DQNPolicy):
         return tensors.cpu().numpy(), len(tensors), is_batch
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        names = ("lstm_hidden_size", "n_lstm_layers", "initial_memory", "compiled")
+        names = (*_CELL_OPTIONS, "initial_memory", "compiled")
         return super()._get_constructor_parameters() | {name: getattr(self, name) for name in names}
 
 

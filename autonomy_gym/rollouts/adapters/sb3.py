@@ -16,11 +16,6 @@ from autonomy_gym._utils.types import Array, Bools, Floats
 from autonomy_gym.rollouts.adapters.base import Adapter
 
 _LIBRARIES = ("autonomy_gym", "sb3_contrib", "stable_baselines3")
-_STOCK_LSTM_POLICIES = (
-    policies.RecurrentActorCriticPolicy,
-    policies.RecurrentActorCriticCnnPolicy,
-    policies.RecurrentMultiInputActorCriticPolicy,
-)
 
 
 class Sb3Adapter(Adapter):
@@ -38,8 +33,7 @@ class Sb3Adapter(Adapter):
     @staticmethod
     def _predictor_of(model: Any) -> Any:
         # The stock `model.predict` of Q-learners draws on generators that training uses.
-        is_stock = getattr(model.predict, "__module__", "").partition(".")[0] in _LIBRARIES
-        return _policy_of(model) if is_stock else model
+        return _policy_of(model) if _is_from_library(model.predict) else model
 
     def _initial_state(self, n_lanes: int) -> Any:
         state = super()._initial_state(n_lanes)
@@ -81,7 +75,7 @@ class QLearnerAdapter(Sb3Adapter):
 
 
 class StockLstmAdapter(Sb3Adapter):
-    """RecurrentPPO's stock actor with discrete actions, stepped through its own layers.
+    """A stock actor of RecurrentPPO or `MemoryPolicy`, with discrete actions, stepped by layers.
 
     On small networks, most of `predict`'s time goes to sequence handling and to building a torch
     distribution. A single step needs neither, and is about four times faster without them.
@@ -91,7 +85,8 @@ class StockLstmAdapter(Sb3Adapter):
     def serves(cls, model: Any) -> bool:
         policy = cls._predictor_of(model)
         return (
-            type(policy) in _STOCK_LSTM_POLICIES
+            isinstance(policy, policies.RecurrentActorCriticPolicy)
+            and _is_from_library(type(policy))
             and "predict" not in vars(policy)
             and isinstance(policy.action_space, spaces.Discrete)
         )
@@ -110,6 +105,9 @@ class StockLstmAdapter(Sb3Adapter):
 
     def _logits(self, observations: Any, state: Any, starts: Bools) -> tuple[Array, Any]:
         policy = self.predictor
+        # `MemoryPolicy` packs the state of any cell as an LSTM's.
+        form = getattr(policy, "state_format", None)
+        state = form.pack(state) if form else state
         if starts.any():
             state = [part * ~starts[:, None] for part in state]
         tensor, _ = policy.obs_to_tensor(observations)
@@ -117,7 +115,12 @@ class StockLstmAdapter(Sb3Adapter):
         hidden, cell = (torch.as_tensor(part, device=features.device) for part in state)
         outputs, memory = lstm_step(policy.lstm_actor, features, (hidden, cell))
         logits = policy.action_net(policy.mlp_extractor.forward_actor(outputs))
-        return logits.cpu().numpy(), tuple(part.cpu().numpy() for part in memory)
+        state = tuple(part.cpu().numpy() for part in memory)
+        return logits.cpu().numpy(), form.unpack(state) if form else state
+
+
+def _is_from_library(code: Any) -> bool:
+    return getattr(code, "__module__", "").partition(".")[0] in _LIBRARIES
 
 
 def _policy_of(model: Any) -> Any:

@@ -140,6 +140,8 @@ def _has_kernels(network: RecurrentQNetwork) -> bool:
         type(network.features_extractor) in (FlattenExtractor, CombinedExtractor)
         and not list(network.features_extractor.parameters())
         and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2)
+        and type(network.lstm) is nn.LSTM
+        and network.lstm.bias
         and network.lstm.num_layers == 1
         and sum(parameter.numel() for parameter in network.parameters()) <= MAX_PARAMETERS
     )
