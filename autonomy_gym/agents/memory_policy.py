@@ -1,12 +1,13 @@
 """A policy for sb3-contrib's `RecurrentPPO`, with a choice of memory."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import (
@@ -20,7 +21,7 @@ from torch import nn
 
 from autonomy_gym._utils.checks import check_integer
 from autonomy_gym._utils.lstm import Memory, lstm_step
-from autonomy_gym._utils.types import Array, Floats
+from autonomy_gym._utils.types import Array, Bools, Floats
 from autonomy_gym.agents.cells import Cell, CellChoice, format_of, make_cell
 
 # NatureCNN's convolutions leave nothing of an image with a shorter side.
@@ -86,6 +87,8 @@ class MemoryPolicy(RecurrentActorCriticPolicy):
         kwargs = {"features_extractor_class": extractor, **kwargs}
         # The parent would build LSTMs. The layers below draw their weights in its order.
         ActorCriticPolicy.__init__(self, observation_space, action_space, lr_schedule, **kwargs)
+        if isinstance(action_space, spaces.Discrete):
+            self.action_dist = _UncheckedCategorical(int(action_space.n))
         self.cell, self.window, self.n_lstm_layers = cell, window, n_lstm_layers
         self.shared_lstm, self.enable_critic_lstm = shared_lstm, enable_critic_lstm
         self.lstm_kwargs = lstm_kwargs or {}
@@ -96,11 +99,7 @@ class MemoryPolicy(RecurrentActorCriticPolicy):
         has_memory = shared_lstm or enable_critic_lstm
         self.critic = None if has_memory else nn.Linear(self.features_dim, self.lstm_output_dim)
         self.lstm_critic = self._make_cell() if enable_critic_lstm else None  # type: ignore[assignment]
-        self.optimizer = self.optimizer_class(
-            self.parameters(),
-            lr=lr_schedule(1),  # type: ignore[call-arg]
-            **self.optimizer_kwargs,
-        )
+        self.optimizer = self._make_optimizer(lr_schedule(1))
 
     def initial_state(self, n: int = 1) -> tuple[Floats, ...]:
         """The state with which `n` episodes start."""
@@ -130,24 +129,29 @@ class MemoryPolicy(RecurrentActorCriticPolicy):
         The rollout buffer cuts its sequences at every start, so a training batch is one stretch.
         The parent goes step by step as soon as there is any start.
         """
-        h, c = lstm_states
-        n_sequences = h.shape[1]
-        inputs = features.reshape(n_sequences, -1, lstm.input_size).swapaxes(0, 1)
-        starts = episode_starts.reshape(n_sequences, -1, 1).swapaxes(0, 1) != 0
-        if len(inputs) == 1:
-            memory = h.masked_fill(starts, 0), c.masked_fill(starts, 0)
-            return lstm_step(lstm, inputs[0], memory)
-        later_starts = starts[1:].any(dim=1).nonzero()[:, 0] + 1
-        outputs = []
-        for first, end in pairwise([0, *later_starts.tolist(), len(inputs)]):
-            memory = h.masked_fill(starts[first], 0), c.masked_fill(starts[first], 0)
-            stretch, (h, c) = lstm(inputs[first:end], memory)
-            outputs.append(stretch.swapaxes(0, 1))
-        return th.cat(outputs, dim=1).flatten(0, 1), (h, c)
+        n_sequences = lstm_states[0].shape[1]
+        starts = episode_starts.cpu().numpy().reshape(n_sequences, -1) != 0
+        if starts.shape[1] == 1:
+            return lstm_step(lstm, features, _cleared(lstm_states, starts[:, 0]))
+        inputs = features.reshape(*starts.shape, -1).swapaxes(0, 1)
+        later_starts = np.flatnonzero(starts[:, 1:].any(axis=0)) + 1
+        stretches = []
+        for first, end in pairwise([0, *later_starts, len(inputs)]):
+            memory = _cleared(lstm_states, starts[:, first])
+            stretch, lstm_states = lstm(inputs[first:end], memory)
+            stretches.append(stretch.swapaxes(0, 1))
+        return th.cat(stretches, dim=1).flatten(0, 1), lstm_states
 
     def _make_cell(self) -> Cell:
         sizes = self.features_dim, self.lstm_output_dim, self.n_lstm_layers
         return make_cell(self.cell, *sizes, self.window, self.lstm_kwargs)
+
+    def _make_optimizer(self, learning_rate: float) -> th.optim.Optimizer:
+        options = {"lr": learning_rate, **self.optimizer_kwargs}
+        if self.optimizer_class is th.optim.Adam and options.keys() <= {"lr", "betas", "eps", "weight_decay"}:
+            # The same step in one call, where torch's default on the CPU makes a dozen per tensor.
+            options["fused"] = True
+        return self.optimizer_class(self.parameters(), **options)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = (
@@ -158,6 +162,22 @@ class MemoryPolicy(RecurrentActorCriticPolicy):
         return (
             super()._get_constructor_parameters() | own | {"lstm_hidden_size": self.lstm_output_dim}
         )
+
+
+class _UncheckedCategorical(CategoricalDistribution):
+    """Spares torch's checks, a tenth of a small network's time. Sampling still refuses a NaN."""
+
+    def proba_distribution(self, action_logits: th.Tensor) -> Self:
+        self.distribution = th.distributions.Categorical(logits=action_logits, validate_args=False)
+        return self
+
+
+def _cleared(memory: Memory, starts: Bools) -> Memory:
+    if not starts.any():
+        return memory
+    h, c = memory
+    mask = th.as_tensor(starts[:, None], device=h.device)
+    return h.masked_fill(mask, 0), c.masked_fill(mask, 0)
 
 
 def _default_extractor(
