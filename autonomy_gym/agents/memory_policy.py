@@ -148,7 +148,12 @@ class MemoryPolicy(RecurrentActorCriticPolicy):
 
     def _make_optimizer(self, learning_rate: float) -> th.optim.Optimizer:
         options = {"lr": learning_rate, **self.optimizer_kwargs}
-        if self.optimizer_class is th.optim.Adam and options.keys() <= {"lr", "betas", "eps", "weight_decay"}:
+        if self.optimizer_class is th.optim.Adam and options.keys() <= {
+            "lr",
+            "betas",
+            "eps",
+            "weight_decay",
+        }:
             # The same step in one call, where torch's default on the CPU makes a dozen per tensor.
             options["fused"] = True
         return self.optimizer_class(self.parameters(), **options)

@@ -17,6 +17,22 @@ EnvSettings = Annotated[
         help="An argument of the environment, such as hide_prob=0.5. May be repeated.",
     ),
 ]
+RunSettings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="An argument of the environment, such as hide_prob=0.5, or a setting of the agent, "
+        "such as agent.hidden_size=64. May be repeated.",
+    ),
+]
+Cell = Annotated[
+    str | None,
+    typer.Option(
+        metavar="lstm|gru|rnn|attention",
+        help="The agent's memory, or MODULE:CLASS for your own. [default: lstm]",
+    ),
+]
 EnvStateChoice = Annotated[
     str | None,
     typer.Option(
@@ -72,4 +88,12 @@ def parse_settings(settings: Iterable[str] | None) -> dict[str, Any]:
         if not (name and equals):
             raise ValueError(f"--set takes NAME=VALUE, such as hide_prob=0.5, got {setting!r}.")
         parsed[name] = parse_value(value)
+    return parsed
+
+
+def parse_run_settings(settings: Iterable[str] | None, cell: str | None) -> dict[str, Any]:
+    """`--cell NAME` is short for `--set agent.cell=NAME`."""
+    parsed = parse_settings(settings)
+    if cell is not None and parsed.setdefault("agent.cell", cell) != cell:
+        raise ValueError("The cell is given with both --cell and --set. Drop one.")
     return parsed

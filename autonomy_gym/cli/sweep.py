@@ -1,4 +1,4 @@
-"""`autonomy-gym sweep`: train and measure over a grid of environment settings and seeds."""
+"""`autonomy-gym sweep`: train and measure over a grid of settings and seeds."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -11,14 +11,16 @@ import typer
 from autonomy_gym.cli.options import (
     Agent,
     Blur,
+    Cell,
     EnvId,
-    EnvSettings,
     EnvStateChoice,
     EvalFreq,
+    RunSettings,
     Steps,
-    parse_settings,
+    parse_run_settings,
     parse_value,
 )
+from autonomy_gym.experiments import agent_settings
 
 if TYPE_CHECKING:
     from autonomy_gym.experiments.sweep.jobs import Job
@@ -37,14 +39,15 @@ def sweep(
         list[str] | None,
         typer.Option(
             metavar="NAME=A,B,...",
-            help="An argument of the environment and its values, such as hide_prob=0,0.5,0.9. "
-            "May be repeated.",
+            help="An argument of the environment and its values, such as hide_prob=0,0.5,0.9, "
+            "or a setting of the agent, such as agent.cell=lstm,gru. May be repeated.",
         ),
     ] = None,
     seeds: Annotated[int, typer.Option(help="Runs for each combination of values.")] = 5,
     env: EnvId = "RepeatingPattern-v0",
-    settings: EnvSettings = None,
+    settings: RunSettings = None,
     agent: Agent = "recurrent-ppo",
+    cell: Cell = None,
     steps: Steps = None,
     env_state: EnvStateChoice = None,
     blur: Blur = None,
@@ -52,14 +55,22 @@ def sweep(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Train and measure over a grid of environment settings and seeds.
+    """Train and measure over a grid of settings and seeds.
 
     Repeat the command to resume a sweep that was stopped, or to add seeds.
     """
-    fixed, grid = parse_settings(settings), parse_grid(vary or ())
+    fixed, grid = parse_run_settings(settings, cell), parse_grid(vary or ())
     if both := fixed.keys() & grid.keys():
-        raise ValueError(f"{min(both)} is given with both --set and --vary. Drop one.")
-    _check_environment(env, fixed, grid)
+        option = "--cell" if cell and min(both) == "agent.cell" else "--set"
+        raise ValueError(f"{min(both)} is given with both {option} and --vary. Drop one.")
+    (fixed, of_agent), (env_grid, agent_grid) = map(agent_settings.split, (fixed, grid))
+    of_agent = agent_settings.checked(agent, of_agent)
+    for name, values in agent_grid.items():
+        for value in values:
+            agent_settings.checked(agent, {name: value})
+    cells = agent_grid.get("cell", [of_agent.get("cell", "lstm")])
+    agent_settings.check_fits_a_cell(of_agent | agent_grid, cells)
+    _check_environment(env, fixed, env_grid)
 
     from autonomy_gym.envs.making import full_id
     from autonomy_gym.estimation import Clusters
@@ -67,10 +78,14 @@ def sweep(
     from autonomy_gym.experiments.sweep.folder import load_sweep, write_csv
     from autonomy_gym.experiments.training_run import TrainingRun
 
-    timesteps = preset_for(env).timesteps if steps is None else steps
+    # Cells that are compared train for the same time.
+    timesteps = max(preset_for(env, c).timesteps for c in cells) if steps is None else steps
     # Naming the default is no other setting.
     blur = None if blur == Clusters().blur else blur
-    job = TrainingRun(full_id(env), timesteps, fixed, agent, eval_freq, env_state, blur)
+    shared = {name: value for name, value in of_agent.items() if (name, value) != ("cell", "lstm")}
+    job = TrainingRun(
+        full_id(env), timesteps, fixed, agent, eval_freq, env_state, blur, shared or None
+    )
     n_failed = run_and_report(job, grid, seeds, out, workers, scheduler)
     write_csv(load_sweep(out), out / TABLE_FILE)
     print(f"Wrote all runs to {out / TABLE_FILE}. Draw them with: autonomy-gym plot {out}")

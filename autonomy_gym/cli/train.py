@@ -1,14 +1,14 @@
-"""`autonomy-gym train`: train an LSTM agent and watch its autonomy."""
+"""`autonomy-gym train`: train a recurrent agent and watch its autonomy."""
 
 import shlex
 import shutil
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,14 +16,16 @@ from autonomy_gym._utils.checks import check_integer
 from autonomy_gym.cli.options import (
     Agent,
     Blur,
+    Cell,
     EnvId,
-    EnvSettings,
     EnvStateChoice,
     EvalFreq,
+    RunSettings,
     Steps,
     new_run_folder,
-    parse_settings,
+    parse_run_settings,
 )
+from autonomy_gym.experiments import agent_settings
 from autonomy_gym.experiments.train_record import TrainRecord, check_is_empty
 
 if TYPE_CHECKING:
@@ -32,8 +34,9 @@ if TYPE_CHECKING:
 
 def train(
     env: EnvId = "RepeatingPattern-v0",
-    settings: EnvSettings = None,
+    settings: RunSettings = None,
     agent: Agent = "recurrent-ppo",
+    cell: Cell = None,
     steps: Steps = None,
     seed: Annotated[int, typer.Option(help="Decides the training and the measurements.")] = 0,
     env_state: EnvStateChoice = None,
@@ -46,11 +49,14 @@ def train(
         Path | None, typer.Option(help="A new or empty folder. [default: a new runs/train_N]")
     ] = None,
 ) -> None:
-    """Train an LSTM agent and log its autonomy to TensorBoard.
+    """Train a recurrent agent and log its autonomy to TensorBoard.
 
-    By default it learns the repeating pattern at hide_prob=0.9.
+    By default an LSTM learns the repeating pattern at hide_prob=0.9.
     """
-    given = parse_settings(settings)
+    given, of_agent = agent_settings.split(parse_run_settings(settings, cell))
+    of_agent = agent_settings.checked(agent, of_agent)
+    cell = of_agent.get("cell", "lstm")
+    agent_settings.check_fits_a_cell(of_agent, [cell])
     if steps is not None:
         check_integer("--steps", steps)
     if out is not None:
@@ -66,7 +72,7 @@ def train(
 
     # These networks are too small for a second thread to help.
     torch.set_num_threads(1)
-    preset = presets.preset_for(env)
+    preset = presets.preset_for(env, cell)
     clusters = training.clusters_with(blur)
     record = TrainRecord(
         env_id=full_id(env),
@@ -76,8 +82,9 @@ def train(
         seed=seed,
         env_state=env_state,
         blur=clusters.blur,
+        agent_settings=of_agent,
     ).with_files()
-    model = presets.build_model(env, given, agent=agent, seed=seed)
+    model = presets.build_model(env, given, agent=agent, agent_settings=of_agent, seed=seed)
     callback = AutonomyCallback(
         eval_freq=eval_freq,
         env_state=env_state,
@@ -90,8 +97,7 @@ def train(
     folder = out or new_run_folder("train")
     callback.save_rollouts = folder / "rollouts" if save_rollouts else None
 
-    described = ", ".join(f"{k}={v}" for k, v in record.settings.items())
-    title = f"{type(model).__name__} on {full_id(env)}" + (f" ({described})" if described else "")
+    title = f"{type(model).__name__}{_listed(of_agent)} on {full_id(env)}{_listed(record.settings)}"
     watch = f"{_tensorboard()} --logdir {shlex.quote(str(folder))}"
     # The closing table carries the advice, if it still applies by then.
     warnings.simplefilter("ignore", EstimationWarning)
@@ -133,6 +139,10 @@ def _without_echoes() -> Iterator[None]:
             yield
     finally:
         threading.excepthook = usual
+
+
+def _listed(settings: Mapping[str, Any]) -> str:
+    return f" ({', '.join(f'{k}={v}' for k, v in settings.items())})" if settings else ""
 
 
 def _print_result(result: "Result") -> None:

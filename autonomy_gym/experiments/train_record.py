@@ -29,6 +29,8 @@ class TrainRecord:
     blur: float
     files: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The `path` and `sha256` of each file that a setting names."""
+    agent_settings: Mapping[str, Any] = field(default_factory=dict)
+    """Those that were given, such as `cell`."""
 
     def with_files(self) -> Self:
         files = {

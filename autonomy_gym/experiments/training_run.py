@@ -13,6 +13,7 @@ from autonomy_gym.callbacks import AutonomyCallback
 from autonomy_gym.callbacks.periodic import MeasurementFailedWarning
 from autonomy_gym.estimation import EstimationWarning
 from autonomy_gym.experiments import presets
+from autonomy_gym.experiments.agent_settings import AGENTS, checked, fitting_the_cell, split
 from autonomy_gym.experiments.training import clusters_with, curve_of
 
 # The callback's tags that the table keeps besides the measures and scores, and their columns.
@@ -29,27 +30,37 @@ COLUMNS = {
 
 @dataclass(frozen=True)
 class TrainingRun:
-    """Train with the environment's preset. `env_settings` are those that all runs share."""
+    """Train with the environment's preset. The two kinds of settings are shared by all runs.
+
+    Among a run's own settings, the agent's are named `agent.NAME`.
+    """
 
     env_id: str
     timesteps: int
     env_settings: Mapping[str, Any] = field(default_factory=dict)
-    agent: str = presets.AGENTS[0]
+    agent: str = AGENTS[0]
     eval_freq: int | None = None
     env_state: str | None = None
     blur: float | None = None
+    agent_settings: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         check_integer("the number of steps", self.timesteps)
-        check_choice("agent", self.agent, presets.AGENTS)
+        checked(self.agent, self.agent_settings or {})
         check_choice("env_state", self.env_state, (None, "state", "observation"))
         if self.eval_freq is not None:
             check_integer("eval_freq", self.eval_freq)
         clusters_with(self.blur)
 
     def __call__(self, seed: int, **settings: Any) -> pd.DataFrame:
-        settings = {**self.env_settings, **settings}
-        model = presets.build_model(self.env_id, settings, agent=self.agent, seed=seed)
+        of_env, of_agent = split(settings)
+        model = presets.build_model(
+            self.env_id,
+            {**self.env_settings, **of_env},
+            agent=self.agent,
+            agent_settings=fitting_the_cell({**(self.agent_settings or {}), **of_agent}),
+            seed=seed,
+        )
         model.set_logger(Logger(None, []))
         callback = AutonomyCallback(
             eval_freq=self.eval_freq,

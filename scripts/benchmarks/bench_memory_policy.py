@@ -44,4 +44,6 @@ def run() -> Iterator[Row]:
             stock, *ours = seconds_in_turns(models, n_rollouts)
             task, n_steps = env_id.rpartition("/")[2][:-3], n_rollouts * n_envs * models[0].n_steps
             for cell, seconds in zip(cells, ours, strict=True):
-                yield Row(f"{cell}, {task}, {size}, {n_steps:,} steps", seconds, "stock LSTM", stock)
+                yield Row(
+                    f"{cell}, {task}, {size}, {n_steps:,} steps", seconds, "stock LSTM", stock
+                )

@@ -18,7 +18,8 @@ import torch
 import autonomy_gym as ag
 from autonomy_gym._utils.files import atomic_write
 from autonomy_gym._utils.progress import progress_bar
-from autonomy_gym.experiments.presets import AGENTS, build_model, preset_for
+from autonomy_gym.experiments.agent_settings import AGENTS
+from autonomy_gym.experiments.presets import build_model, preset_for
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.episodes import performance
 from autonomy_gym.rollouts.evaluation import Evaluation

@@ -85,17 +85,18 @@ class _Layer(nn.Module):
         key_places, value_places = self.places
         scores = _windows(queries @ keys.mT, self.window) + queries @ key_places.mT
         weights = (scores / math.sqrt(queries.shape[-1])).softmax(dim=-1)
-        read = _band(weights) @ values + weights @ value_places
+        read: th.Tensor = _band(weights) @ values + weights @ value_places
         return read.permute(2, 0, 1, 3).flatten(2)
 
 
 def _windows(band: th.Tensor, window: int) -> th.Tensor:
     """Of each row t, the entries t to t + window - 1."""
     n_rows, n_columns = band.shape[-2:]
-    return pad(band.flatten(-2), (0, n_rows)).unflatten(-1, (n_rows, n_columns + 1))[..., :window]
+    padded = pad(band.flatten(-2), (0, n_rows))
+    return th.unflatten(padded, -1, (n_rows, n_columns + 1))[..., :window]
 
 
 def _band(windows: th.Tensor) -> th.Tensor:
     """Each row t moved right by t, among zeros. It undoes `_windows`."""
     n_rows = windows.shape[-2]
-    return pad(windows, (0, n_rows)).flatten(-2)[..., :-n_rows].unflatten(-1, (n_rows, -1))
+    return th.unflatten(pad(windows, (0, n_rows)).flatten(-2)[..., :-n_rows], -1, (n_rows, -1))
