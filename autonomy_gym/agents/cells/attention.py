@@ -15,8 +15,9 @@ class WindowAttention(nn.Module):
     """Each step attends to its own input and the `window - 1` before it, and to no others.
 
     Every layer attends to the inputs themselves, so depth doesn't lengthen the window, and the
-    state is just the earlier inputs, oldest first: (window - 1, batch, input_size + 1). The last
-    number of each is 1, which tells it from the zeros before the episode's start.
+    state is just the earlier inputs, oldest first: (window - 1, batch, input_size + 2). Each has
+    two marks. One is set on the episode's first input, from whose place the time can be read. The
+    last is set on every input, which tells it from the zeros before the episode's start.
     """
 
     def __init__(
@@ -35,16 +36,17 @@ class WindowAttention(nn.Module):
             raise ValueError(f"n_heads must divide the {hidden_size} hidden units, got {n_heads}.")
         self.embedding = nn.Linear(input_size, hidden_size)
         self.layers = nn.ModuleList(
-            _Layer(input_size + 1, hidden_size, n_heads, self.window) for _ in range(num_layers)
+            _Layer(input_size + 2, hidden_size, n_heads, self.window) for _ in range(num_layers)
         )
         self.norm = nn.LayerNorm(hidden_size)
 
     def forward(
         self, inputs: th.Tensor, state: th.Tensor | None = None
     ) -> tuple[th.Tensor, th.Tensor]:
-        marked = pad(inputs, (0, 1), value=1.0)
+        marked = pad(pad(inputs, (0, 1)), (0, 1), value=1.0)
         if state is None:
             state = marked.new_zeros(self.window - 1, *marked.shape[1:])
+        marked[0, :, -2] = 1 - state[-1, :, -1]
         history = th.cat([state, marked])
         outputs = self.embedding(inputs)
         for layer in self.layers:
