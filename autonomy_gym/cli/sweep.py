@@ -78,8 +78,7 @@ def sweep(
     from autonomy_gym.experiments.sweep.folder import load_sweep, write_csv
     from autonomy_gym.experiments.training_run import TrainingRun
 
-    # Cells that are compared train for the same time.
-    timesteps = max(preset_for(env, c).timesteps for c in cells) if steps is None else steps
+    timesteps = preset_for(env).timesteps if steps is None else steps
     # Naming the default is no other setting.
     blur = None if blur == Clusters().blur else blur
     shared = {name: value for name, value in of_agent.items() if (name, value) != ("cell", "lstm")}

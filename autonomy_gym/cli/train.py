@@ -55,8 +55,7 @@ def train(
     """
     given, of_agent = agent_settings.split(parse_run_settings(settings, cell))
     of_agent = agent_settings.checked(agent, of_agent)
-    cell = of_agent.get("cell", "lstm")
-    agent_settings.check_fits_a_cell(of_agent, [cell])
+    agent_settings.check_fits_a_cell(of_agent, [of_agent.get("cell", "lstm")])
     if steps is not None:
         check_integer("--steps", steps)
     if out is not None:
@@ -72,7 +71,7 @@ def train(
 
     # These networks are too small for a second thread to help.
     torch.set_num_threads(1)
-    preset = presets.preset_for(env, cell)
+    preset = presets.preset_for(env)
     clusters = training.clusters_with(blur)
     record = TrainRecord(
         env_id=full_id(env),

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -54,8 +54,6 @@ class Preset:
     ppo: Mapping[str, Any]
     env_settings: Mapping[str, Any] = field(default_factory=dict)
     perturbations: tuple[Perturbation, ...] = (ObservationNoise,)
-    by_cell: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """The `timesteps` and settings in which a cell differs from the LSTM."""
 
 
 # Where an action has no effect on what follows, a discount of 0 removes noise from the advantages.
@@ -70,18 +68,13 @@ PRESETS = {
     "autonomy_gym/TMaze-v0": Preset(
         15_360, {"n_envs": 32, "n_steps": 32, "gamma": 0.99, "forget_bias": 5.0}
     ),
-    "popgym-RepeatPreviousEasy-v0": Preset(
-        40_800, {"n_envs": 16, "n_steps": 51, "gamma": 0.0, "ent_coef": 0.05}
-    ),
+    "popgym-RepeatPreviousEasy-v0": Preset(61_200, {"n_steps": 51, "gamma": 0.0, "ent_coef": 0.05}),
 }
 GENERAL_PRESET = Preset(96_000, {"learning_rate": 3e-3}, perturbations=())
 
 
-def preset_for(env_id: str, cell: str = "lstm") -> Preset:
-    preset = PRESETS.get(full_id(env_id.rpartition(":")[2]), GENERAL_PRESET)
-    changes = dict(preset.by_cell.get(cell, {}))
-    timesteps = changes.pop("timesteps", preset.timesteps)
-    return replace(preset, timesteps=timesteps, ppo={**_PPO, **preset.ppo, **changes})
+def preset_for(env_id: str) -> Preset:
+    return PRESETS.get(full_id(env_id.rpartition(":")[2]), GENERAL_PRESET)
 
 
 def fitting_perturbations(preset: Preset, model: BaseAlgorithm) -> list[Perturbation]:
@@ -121,9 +114,9 @@ def build_model(
     """
     given = checked(agent, agent_settings or {})
     seed = check_integer("seed", seed, minimum=0, maximum=2**31)
-    preset = preset_for(env_id, given.get("cell", "lstm"))
+    preset = preset_for(env_id)
     env_settings = {**preset.env_settings, **(settings or {})}
-    options = {**(preset.ppo if agent == "recurrent-ppo" else {}), **given}
+    options = {**_PPO, **preset.ppo, **given} if agent == "recurrent-ppo" else given
     env = make_vec_env(lambda: make_env(env_id, **env_settings), options.pop("n_envs", 1))
     _check_is_readable(env.observation_space)
     network = {to: options.pop(name) for name, to in _NETWORK_SETTINGS.items() if name in options}
