@@ -70,7 +70,8 @@ def sweep(
             agent_settings.checked(agent, {name: value})
     cells = agent_grid.get("cell", [of_agent.get("cell", "lstm")])
     agent_settings.check_fits_a_cell(of_agent | agent_grid, cells)
-    _check_environment(env, fixed, env_grid)
+    with agent_settings.hinting_at_the_prefix(agent, fixed | env_grid):
+        _check_environment(env, fixed, env_grid)
 
     from autonomy_gym.envs.making import full_id
     from autonomy_gym.estimation import Clusters

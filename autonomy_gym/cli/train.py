@@ -83,7 +83,8 @@ def train(
         blur=clusters.blur,
         agent_settings=of_agent,
     ).with_files()
-    model = presets.build_model(env, given, agent=agent, agent_settings=of_agent, seed=seed)
+    with agent_settings.hinting_at_the_prefix(agent, given):
+        model = presets.build_model(env, given, agent=agent, agent_settings=of_agent, seed=seed)
     callback = AutonomyCallback(
         eval_freq=eval_freq,
         env_state=env_state,

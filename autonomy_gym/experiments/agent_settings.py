@@ -1,6 +1,8 @@
 """The agent's settings on the command line, as `agent.NAME`: no argument's name holds a dot."""
 
-from collections.abc import Callable, Mapping
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,11 +15,22 @@ CELL_NAMES = ("lstm", "gru", "rnn", "attention")
 Check = Callable[[str, Any], Any]
 
 
+def resolve_cell(name: str) -> Any:
+    """The name itself for one of our cells, and otherwise the class that it names."""
+    try:
+        return name if name in CELL_NAMES else pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"Cannot import the cell {name}: {error}. Install its module, or put it on PYTHONPATH."
+        ) from error
+
+
 def _check_cell(name: str, value: Any) -> str:
     if not (isinstance(value, str) and (value in CELL_NAMES or ":" in value)):
         raise ValueError(
             f"{name} must be one of {', '.join(CELL_NAMES)}, or MODULE:CLASS, got {value!r}."
         )
+    resolve_cell(value)
     return value
 
 
@@ -49,7 +62,9 @@ SETTINGS: dict[str, dict[str, Check]] = {
         **_SHARED,
         "critic": partial(check_choice, choices=("shared", "own", "feed-forward")),
         "forget_bias": check_number,
-        "n_steps": check_integer,
+        # A single advantage cannot be normalized.
+        "batch_size": partial(check_integer, minimum=2),
+        "n_steps": partial(check_integer, minimum=2),
         "n_epochs": check_integer,
         "gae_lambda": check_probability,
         "clip_range": _non_negative,
@@ -90,6 +105,17 @@ def checked(agent: str, settings: Mapping[str, Any]) -> dict[str, Any]:
             f"{agent} has no setting {PREFIX}{min(unknown)}. It has {', '.join(known)}."
         )
     return {name: known[name](PREFIX + name, value) for name, value in settings.items()}
+
+
+@contextmanager
+def hinting_at_the_prefix(agent: str, env_settings: Mapping[str, Any]) -> Iterator[None]:
+    """Where the environment refuses an argument that has a setting's name, say what was meant."""
+    try:
+        yield
+    except ValueError as error:
+        if meant := [n for n in env_settings if n in SETTINGS[agent] and repr(n) in str(error)]:
+            raise ValueError(f"{error} For the agent's, write {PREFIX}{meant[0]}.") from error
+        raise
 
 
 def fitting_the_cell(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Training settings that solve each of our environments."""
 
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +16,7 @@ from torch import nn
 from autonomy_gym._utils.checks import check_integer
 from autonomy_gym.agents import MemoryPolicy
 from autonomy_gym.envs.making import full_id, make_env
-from autonomy_gym.experiments.agent_settings import AGENTS, checked
+from autonomy_gym.experiments.agent_settings import AGENTS, checked, resolve_cell
 from autonomy_gym.rollouts.environments.layers import Perturbation
 from autonomy_gym.wrappers import ObservationNoise, ObservationSwap, PatternChange
 from autonomy_gym.wrappers.perturbations import ARRAY_SPACES
@@ -120,8 +119,8 @@ def build_model(
     env = make_vec_env(lambda: make_env(env_id, **env_settings), options.pop("n_envs", 1))
     _check_is_readable(env.observation_space)
     network = {to: options.pop(name) for name, to in _NETWORK_SETTINGS.items() if name in options}
-    if ":" in network.get("cell", ""):
-        network["cell"] = _import_cell(network["cell"])
+    if "cell" in network:
+        network["cell"] = resolve_cell(network["cell"])
     options |= {"seed": seed, "device": "cpu"}
     if agent == "recurrent-ppo":
         return _recurrent_ppo(env, network, anneal, **options)
@@ -159,12 +158,3 @@ def _recurrent_ppo(
                 if name.startswith("bias_ih"):
                     biases.data.view(-1, cell.hidden_size)[1] += forget_bias
     return model
-
-
-def _import_cell(name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(
-            f"Cannot import the cell {name}: {error}. Install its module, or put it on PYTHONPATH."
-        ) from error

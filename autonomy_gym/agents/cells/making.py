@@ -48,7 +48,12 @@ def make_cell(
         options["num_layers"] = n_layers
     # The features of a MultiDiscrete space are counted in a NumPy integer, which torch refuses.
     input_size, hidden_size = int(input_size), check_integer("lstm_hidden_size", hidden_size)
-    cell = build(input_size, hidden_size, **options)
+    try:
+        cell = build(input_size, hidden_size, **options)
+    except TypeError as error:
+        raise ValueError(
+            f"Cannot build the cell {choice!r} from its two sizes and {options}: {error}."
+        ) from error
     state = _try_out(cell, input_size, hidden_size)
     if type(cell) is nn.LSTM:
         return cell
@@ -61,8 +66,8 @@ def _try_out(cell: nn.Module, input_size: int, hidden_size: int) -> Any:
     name, n_steps, n_lanes = type(cell).__name__, 3, 5
     inputs = th.rand(n_steps, n_lanes, input_size, generator=th.Generator().manual_seed(0))
     with th.no_grad(), th.random.fork_rng(devices=[]):
-        cell.eval()
         try:
+            cell.eval()
             outputs, last = cell(inputs, None)
             _check_forms(outputs, last, (n_steps, n_lanes, hidden_size))
             # The first lane alone, and one step at a time.
