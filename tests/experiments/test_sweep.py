@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from functools import partial
 
 import numpy as np
@@ -323,3 +324,22 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(tmp_path, how):
     subprocess.run(command, check=True, **options)
     assert sorted(started.read_text().split()) == list("012233")
     assert load_sweep(tmp_path / "out")["value"].tolist() == [0, 1, 2, 3]
+
+
+def test_a_run_leaves_no_garbage_to_the_next(tmp_path):
+    def job(seed):
+        class Model:
+            pass
+
+        earlier = getattr(sys, "earlier_model", lambda: None)()
+        model = Model()
+        model.callback = model
+        sys.earlier_model = weakref.ref(model)
+        # As in a long run, it grows too old for the frequent collections.
+        gc.collect()
+        return pd.DataFrame({"inherited": [earlier is not None], "process": os.getpid()})
+
+    sweep(tmp_path, job, {}, seeds=3)
+    table = load_sweep(tmp_path)
+    assert table["process"].nunique() == 1
+    assert not table["inherited"].any()

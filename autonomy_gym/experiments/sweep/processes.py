@@ -5,6 +5,7 @@ So runs never share the global generators that SB3 seeds, whatever a worker's nu
 and a run that crashes its process takes no other with it.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -43,7 +44,7 @@ class Processes:
             if self._is_closed:
                 raise ChildProcessError("The sweep was stopped.")
             child = self._idle.pop() if self._idle else self._start()
-            future = child.submit(function, *args)
+            future = child.submit(_call_and_collect, function, *args)
         try:
             result: Result = future.result()
         except BrokenProcessPool as error:
@@ -76,6 +77,21 @@ def _processes_of_this_worker() -> Processes:
     # A daemon may have no children, lest they outlive it. Ours see to that themselves.
     multiprocessing.current_process().daemon = False
     return Processes()
+
+
+def _call_and_collect(function: Callable[..., Result], *args: Any) -> Result:
+    """Free the run's model, which refers to itself through its callbacks.
+
+    Python seldom looks for such cycles once torch is loaded. They would pile up until loky took
+    them for a leak, and replaced the child.
+    """
+    try:
+        return function(*args)
+    finally:
+        gc.collect()
+        if not gc.get_freeze_count():
+            # What outlives the first run is the libraries, which need not be searched again.
+            gc.freeze()
 
 
 def _prepare_child(parent: int) -> None:
