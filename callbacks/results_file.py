@@ -12,11 +12,14 @@ from autonomy_gym._utils.files import atomic_write
 
 FORMAT_VERSION = 1
 KEY_COLUMNS = ["format_version", "run", "timesteps"]
+SUPERSEDED = ".superseded.csv"
 
 Row = dict[str, str]
 
 _DELIMITERS = ",;\t|"
 _NUMBER = re.compile(r"[-−+]?[\d.,]*\d([eE][-−+]?\d+)?")
+# Anything in a row that may be part of a number that Python would not have written.
+_FOREIGN = re.compile(r"[,−]|\.\d*\.")
 _GROUPED = re.compile(r"[-−+]?[1-9]\d{0,2}[.,]\d{3}")
 # Three zeros after the mark would be a thousand as well as a one.
 _COUNT = re.compile(r"\d+(\.0{1,2})?|\d(\.\d+)?[eE]\+?\d\d?")
@@ -30,24 +33,11 @@ class ResultsFile:
         self._unwritten: list[dict[str, Any]] = []
 
     def read(self) -> tuple[list[str], list[Row]]:
-        """The columns and the rows, less a last row that a crash left unfinished."""
-        try:
-            text = self.path.read_bytes().decode("utf-8-sig") if self.path.exists() else ""
-            columns, rows = _parse(text)
-        except UnicodeDecodeError as error:
-            raise ValueError(
-                f"{self.path} is not UTF-8 text. Save it as CSV UTF-8, or pass another csv_path."
-            ) from error
-        except (ValueError, csv.Error) as error:
-            raise ValueError(
-                f"Cannot continue {self.path}: {error}. Mend it, move it, or pass another csv_path."
-            ) from error
-        if newer := {row["format_version"] for row in rows} - {str(FORMAT_VERSION)}:
-            raise ValueError(
-                f"{self.path} has format version {max(newer)}. Upgrade autonomy-gym, or pass "
-                "another csv_path."
-            )
-        return columns, rows
+        return (
+            read_results(self.path, ", or pass another csv_path")
+            if self.path.exists()
+            else ([], [])
+        )
 
     def set_aside(self, run_id: str, after: int) -> list[Row]:
         """Move a run's rows past a timestep to a second file, and return them.
@@ -61,7 +51,7 @@ class ResultsFile:
             is_superseded = row.get("run_id") == run_id and int(row["timesteps"]) > after
             (superseded if is_superseded else kept).append(row)
         if superseded:
-            ResultsFile(self.path.with_suffix(".superseded.csv"))._extend(superseded)
+            ResultsFile(self.path.with_suffix(SUPERSEDED))._extend(superseded)
             self._write(columns, kept)
         return superseded
 
@@ -102,6 +92,24 @@ class ResultsFile:
     def _write(self, columns: list[str], rows: Iterable[Mapping[str, Any]]) -> None:
         with atomic_write(self.path) as file:
             file.write(_lines(columns, [{name: name for name in columns}, *rows]))
+
+
+def read_results(path: Path, otherwise: str = "") -> tuple[list[str], list[Row]]:
+    """The columns and the rows, less a last row that a crash left unfinished.
+
+    An error says what to do, and ends in `otherwise`.
+    """
+    try:
+        columns, rows = _parse(path.read_bytes().decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV UTF-8{otherwise}.") from error
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"Cannot read {path}: {error}. Mend it or move it{otherwise}.") from error
+    if newer := {row["format_version"] for row in rows} - {str(FORMAT_VERSION)}:
+        raise ValueError(
+            f"{path} has format version {max(newer)}. Upgrade autonomy-gym{otherwise}."
+        )
+    return columns, rows
 
 
 def csv_line(cells: Iterable[Any]) -> str:
@@ -147,7 +155,8 @@ def _row(header: list[str], cells: list[str], line: int) -> Row:
     row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
     if sum(map(bool, cells)) > sum(map(bool, row.values())):
         raise ValueError(f"line {line} has a value in a column without a name")
-    numbers = {name: cell for name, cell in row.items() if _NUMBER.fullmatch(cell)}
+    suspects = row.items() if _FOREIGN.search(" ".join(cells)) else ()
+    numbers = {name: cell for name, cell in suspects if _NUMBER.fullmatch(cell)}
     has_both_marks = {".", ","} <= set("".join(numbers.values()))
     for name, cell in numbers.items():
         if cell.count(",") + cell.count(".") > 1 or (has_both_marks and _GROUPED.fullmatch(cell)):

@@ -6,7 +6,7 @@ import sys
 import gymnasium as gym
 import typer
 
-from autonomy_gym.cli import empowerment, grid, measure, plot, sweep, train
+from autonomy_gym.cli import empowerment, grid, measure, plot, report, sweep, train
 
 app = typer.Typer(
     help="Measure whether an agent runs on its own memory or is driven by its environment.",
@@ -22,6 +22,7 @@ for command in (
     empowerment.empowerment,
     sweep.sweep,
     plot.plot,
+    report.report,
 ):
     app.command()(command)
 

@@ -22,6 +22,8 @@ GENERATOR = '<meta name="generator" content="autonomy-gym">'
 PIXELS_PER_INCH = 96
 # Text stays text, so that it can be edited and the reader's fonts draw any script.
 SVG_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "autonomy-gym"}
+# A hundredth of a point is fine enough for the corners of a line, and saves a third of the file.
+SPARE_DIGITS = re.compile(rb"(?<=\n)(L \d+\.\d\d)\d*( \d+\.\d\d)\d* ")
 
 
 class Page:
@@ -93,10 +95,17 @@ class Page:
         return _templates().get_template(template).render(title=self.title, blocks=self._blocks)
 
 
-def is_our_page(path: Path) -> bool:
-    """Whether `Page.save` wrote this file."""
+def is_our_page(path: Path, title: str = "") -> bool:
+    """Whether `Page.save` wrote this file, with a title that begins in these plain words."""
     with path.open("rb") as file:
-        return GENERATOR.encode() in file.read(256)
+        head = file.read(512)
+    return GENERATOR.encode() in head and f"<title>{title}".encode() in head
+
+
+def number_text(number: float, digits: int = 4) -> str:
+    """With that many digits, or more where it would otherwise take an exponent to be large."""
+    is_whole = 10**digits - 0.5 <= abs(number) < 1e15
+    return f"{number:z,.0f}" if is_whole else f"{number:z,.{digits}g}"
 
 
 @cache
@@ -114,8 +123,7 @@ def _cell(value: object) -> dict[str, str]:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         value = "–"
     elif isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
-        value = f"{number:z,.0f}" if abs(number) >= 1000 else f"{number:z.4g}"
+        value = number_text(float(value))
     text, _, small = str(value).partition("\n")
     return {"text": text, "small": small}
 
@@ -125,11 +133,12 @@ def _embedded(caption: str, figure: Figure) -> dict[str, Any]:
     with mpl.rc_context(SVG_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(svg, format="svg", metadata={"Date": None})
+    content = SPARE_DIGITS.sub(rb"\1\2", svg.getvalue())
     width, height = (round(inches * PIXELS_PER_INCH) for inches in figure.get_size_inches())
     return {
         "caption": caption,
         "file": re.sub(r"\W+", "-", caption.lower())[:60].strip("-") + ".svg",
-        "source": "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(),
+        "source": "data:image/svg+xml;base64," + base64.b64encode(content).decode(),
         "width": width,
         "height": height,
     }

@@ -1,6 +1,7 @@
 """The look that all figures share. They are built without pyplot, so they need no display."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -18,6 +19,20 @@ COLORS = {
     "unique_agent": "#E69F00",
     "unique_env": "#999999",
 }
+# For groups of runs. Their dashes differ too, so that no line is known by its color alone.
+GROUP_STYLES: list[dict[str, Any]] = [
+    {"color": color, "linestyle": dashes, "linewidth": 1.6}
+    for color, dashes in (
+        ("#0072B2", "-"),
+        ("#D55E00", (0, (4, 1.2))),
+        ("#009E73", (0, (1, 1))),
+        ("#000000", (0, (5, 1.2, 1, 1.2))),
+        ("#E69F00", "-"),
+        ("#CC79A7", (0, (5, 1, 1, 1, 1, 1))),
+        ("#56B4E9", (0, (2, 1))),
+        ("#777777", (0, (8, 1.5))),
+    )
+]
 
 
 def panels(
@@ -38,7 +53,7 @@ def literal(text: str) -> str:
     return shown.replace("$", r"\$")
 
 
-def save_figure(figure: Figure, path: Path) -> Path:
+def save_figure(figure: Figure, path: Path, metadata: dict[str, str] | None = None) -> Path:
     with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix.lstrip(".") or "png", dpi=110)
+        figure.savefig(file, format=path.suffix.lstrip(".") or "png", dpi=110, metadata=metadata)
     return path

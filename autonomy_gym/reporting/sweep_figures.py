@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from autonomy_gym.information.measures import FIELDS, MEASURE_ATOMS, label
 from autonomy_gym.reporting.plotting import COLORS, literal, panels
+from autonomy_gym.reporting.runs.run import LABELS
 from autonomy_gym.reporting.sweep_summary import (
     correlation,
     final_values,
@@ -33,14 +34,27 @@ SCORES = {
 PAPER_EXAMPLE = "hide_prob=0.9"
 
 
+def fits_the_paper(table: pd.DataFrame, grid: Mapping[str, Any]) -> bool:
+    """Whether it has the figures' columns, and they would average no two ways of measuring."""
+    if not {"timesteps", "estimator", "pid", *FIELDS} <= set(table):
+        return False
+    point = list(dict.fromkeys([*grid, "estimator", "pid"]))
+    labels = [name for name in LABELS if name in table and name not in point]
+    return bool(
+        math.prod(map(len, grid.values())) <= MAX_POINTS
+        and table["estimator"].isin(list(ESTIMATORS)).all()
+        and table["pid"].isin(list(PID_NAMES)).all()
+        and not table.duplicated([*point, "seed", "timesteps"]).any()
+        and not table.drop_duplicates([*point, *labels]).duplicated(point).any()
+    )
+
+
 def sweep_figures(table: pd.DataFrame, grid: Mapping[str, Any]) -> dict[str, Callable[[], Figure]]:
     """How to draw each figure, by file name.
 
     They show the paper's bins where the table has them; the default estimator's then end in
     `_default`.
     """
-    if missing := [c for c in ("timesteps", "estimator", "pid", *FIELDS) if c not in table]:
-        raise ValueError(f"The sweep's table lacks {', '.join(missing)}, so it cannot be drawn.")
     table = _with_points(table, list(grid))
     present = [name for name in ESTIMATORS if (table["estimator"] == name).any()]
     figures: dict[str, Callable[[], Figure]] = {}
@@ -67,11 +81,6 @@ def _with_points(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     if names:
         codes = table.groupby(names, sort=False, dropna=False).ngroup().to_numpy()
     _, firsts = np.unique(codes, return_index=True)
-    if len(firsts) > MAX_POINTS:
-        raise ValueError(
-            f"The figures take at most {MAX_POINTS} combinations of settings, and this sweep has "
-            f"{len(firsts)}. Draw it from the table that load_sweep returns."
-        )
     labels = [", ".join(f"{n}={table[n].iloc[row]}" for n in names) for row in firsts]
     return table.assign(point=codes, point_label=np.array(labels, dtype=object)[codes])
 

@@ -1,6 +1,7 @@
 """Summaries of a sweep's table. `by` names the columns of the varied settings."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,11 @@ def final_values(table: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 def mean_and_margin(values: pd.DataFrame, by: str, column: str) -> pd.DataFrame:
     """The `mean` over seeds, and the `margin` of its 95% t interval (NaN for a single seed)."""
     summary = values.groupby(by)[column].agg(["mean", "sem", "count"])
-    return summary.assign(margin=summary["sem"] * stdtrit(summary["count"] - 1, 0.975))
+    return summary.assign(margin=t_margin(summary["sem"], summary["count"]))
+
+
+def t_margin(standard_error: Any, count: Any) -> Any:
+    return standard_error * stdtrit(count - 1, 0.975)
 
 
 def pair_sums(table: pd.DataFrame, by: Sequence[str], x: str, y: str) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from autonomy_gym._utils.files import atomic_write
 from autonomy_gym.experiments.sweep.conditions import UNNAMED_METHOD, Conditions
+from autonomy_gym.reporting.runs.run import hashable
 
 # The runs of version 1 lack their conditions.
 VERSION_KEY, FORMAT_VERSION = "autonomy_gym_sweep_version", 2
@@ -26,6 +27,14 @@ class Run(NamedTuple):
     seed: int
     point: int
     """The place of its settings in the grid, with the last setting varying fastest."""
+
+
+class Finished(NamedTuple):
+    run: Run
+    table: pd.DataFrame
+    conditions: Conditions
+    """Those of this run and all before it."""
+    versions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -93,8 +102,8 @@ class SweepFolder:
             file.write(text.encode(errors="backslashreplace"))
         return self._error_file(run)
 
-    def finished(self) -> Iterator[tuple[Run, pd.DataFrame, Conditions]]:
-        """Each finished run, once checked, with its table and the conditions of all so far."""
+    def finished(self) -> Iterator[Finished]:
+        """Each finished run, once checked."""
         shared = None
         names = (RUN_FILE.fullmatch(file.name) for file in self.path.glob("runs/*"))
         for point, seed in sorted((int(name[1]), int(name[2])) for name in names if name):
@@ -118,14 +127,17 @@ class SweepFolder:
                 raise ValueError(
                     f"{self._file(run)} differs from the runs before it: {error}. {remedy}"
                 ) from None
-            yield run, table, shared
+            yield Finished(run, table, shared, stored.get("versions", {}))
+
+    def n_failed(self) -> int:
+        return len(list(self.path.glob("runs/point*.error.txt")))
 
     def table(self) -> pd.DataFrame:
         """All finished runs: a column for each varied setting, `seed`, and the job's own."""
         tables = []
-        for run, table, _ in self.finished():
+        for run, table, *_ in self.finished():
             keys = {**self.settings(run), "seed": run.seed}
-            labels = {name: [_hashable(value)] * len(table) for name, value in keys.items()}
+            labels = {name: [hashable(value)] * len(table) for name, value in keys.items()}
             tables.append(pd.concat([pd.DataFrame(labels), table], axis=1))
         if not tables:
             raise ValueError(f"No run in {self.path} has finished yet.")
@@ -202,12 +214,6 @@ def write_csv(table: pd.DataFrame, path: Path, **options: Any) -> None:
     table[labels.columns] = labels.map(as_text)
     with atomic_write(path) as file:
         table.rename(columns=as_text).to_csv(file, index=False, **options)
-
-
-def _hashable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return repr(value)
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def _encode(content: Any) -> str:

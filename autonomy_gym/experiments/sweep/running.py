@@ -155,7 +155,7 @@ def _conditions_of(job: Job) -> tuple[Conditions, set[str]]:
 def _resume(store: SweepFolder, runs: list[Run], now: Conditions) -> tuple[list[Run], Conditions]:
     """The runs still to do, and the conditions that they must share with the finished ones."""
     pending, earlier = set(runs), None
-    for run, _, earlier in store.finished():  # noqa: B007
+    for run, _, earlier, _ in store.finished():  # noqa: B007
         pending.discard(run)
     if earlier is None:
         return runs, now

@@ -1,0 +1,1 @@
+"""Stored training runs: their groups of seeds, their figures and the report."""
