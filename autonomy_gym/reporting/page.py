@@ -102,12 +102,6 @@ def is_our_page(path: Path, title: str = "") -> bool:
     return GENERATOR.encode() in head and f"<title>{title}".encode() in head
 
 
-def number_text(number: float, digits: int = 4) -> str:
-    """With that many digits, or more where it would otherwise take an exponent to be large."""
-    is_whole = 10**digits - 0.5 <= abs(number) < 1e15
-    return f"{number:z,.0f}" if is_whole else f"{number:z,.{digits}g}"
-
-
 @cache
 def _templates() -> jinja2.Environment:
     return jinja2.Environment(
@@ -123,7 +117,8 @@ def _cell(value: object) -> dict[str, str]:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         value = "–"
     elif isinstance(value, Real) and not isinstance(value, bool):
-        value = number_text(float(value))
+        number = float(value)
+        value = f"{number:z,.0f}" if abs(number) >= 1000 else f"{number:z.4g}"
     text, _, small = str(value).partition("\n")
     return {"text": text, "small": small}
 

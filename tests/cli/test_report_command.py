@@ -43,7 +43,7 @@ def test_a_group_of_seeds_gets_an_answer_a_mean_and_its_flags(run):
         "3 of 4 seeds use their memory.",
         "at timestep 100 of r1, which has the median return among",
         # The t interval of 1, 2, 3 and 4.
-        "ppo on Task-v0 4 of 5 100 2.5 ± 2.1",
+        "ppo on Task-v0 4 of 5 100 2.50 ± 2.05",
         "ends at 50 of 100 timesteps, so it is left out of the final means; undersampled",
         "undersampled in 2 of 2",
         "size 7",
@@ -63,7 +63,7 @@ def test_names_stay_text(run, n_groups):
     write_sweep(Path(name), job, {name: [f"{name}{n}" for n in range(n_groups)]}, 2)
     run("report .")
     assert "<i>" not in Path("report.html").read_text(encoding="utf-8")
-    assert f"{name}={name}1 2 1 2 ± 0" in page_text()
+    assert f"{name}={name}1 2 1 2.00 ± 0.00" in page_text()
     assert len(figure_texts()) == 2
     for texts in figure_texts():
         assert {f"{name}!", f"{name}={name}1"} <= set(texts)
@@ -76,7 +76,7 @@ def test_logs_are_averaged_only_when_named(run):
     assert "--group NAME=PATH" in run.said
     assert "task and agent not recorded" in page_text()
     assert "Groups of seeds: 1." in run("report --group lr=1=lr=1_*")
-    assert "lr=1 2 0 1.5 ± 6.4" in page_text()
+    assert "lr=1 2 0 1.50 ± 6.35" in page_text()
     assert "takes NAME=PATH" in run("report --group lr")
     assert "nowhere does not exist" in run("report --group a=nowhere")
 

@@ -158,6 +158,14 @@ def test_a_file_that_a_spreadsheet_saved_gives_the_same_table():
     pd.testing.assert_frame_equal(ag.load_runs(log), expected, check_like=True)
 
 
+def test_an_empty_cell_is_a_missing_value():
+    log = write_log(Path("autonomy.csv"), {0: 1.125, 5: 2})
+    log.write_text(log.read_text().replace("1.125", "", 1))
+    table = ag.load_runs(log)
+    assert table["a_m"].isna().tolist() == [True, False]
+    assert table["group"].nunique() == 1
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [

@@ -32,6 +32,8 @@ Drawing = Callable[[Axes], None]
 def main_columns(groups: Sequence[Group]) -> list[str]:
     """The headline values that any group has, and the first few that a job has named itself."""
     present = dict.fromkeys(column for group in groups for column in group.columns)
+    if all("peak_action_shift" in g.columns for g in groups if "action_shift" in g.columns):
+        present.pop("action_shift", None)
     own = [column for column in present if is_users_own(column)]
     return [column for column in HEADLINES if column in present] + own[:MAX_OWN_COLUMNS]
 
@@ -70,15 +72,21 @@ def curves_figure(groups: Sequence[Group], columns: Sequence[str]) -> Figure:
     return figure
 
 
-def stacked_atoms_figure(group: Group) -> Figure:
-    """The means over its seeds."""
-    curves = {atom: group.curve(atom) for atom in ATOMS}
-    figure, [panel] = panels(1, 1, width=WIDTH, height=HEIGHT)
-    draw_atoms(panel, curves["shared"].steps, {atom: c.mean for atom, c in curves.items()})
-    _label_steps(panel, group.name, group.axis)
-    panel.set_ylabel("bits", fontsize=9)
-    _add_legend(figure, {atom: Patch(color=COLORS[atom]) for atom in MEANINGS})
-    return figure
+def stacked_atoms_figures(groups: Sequence[Group]) -> dict[Group, Figure]:
+    """The means over each group's seeds, all on one scale."""
+    figures, axes = {}, []
+    for group in groups:
+        curves = {atom: group.curve(atom) for atom in ATOMS}
+        figures[group], [panel] = panels(1, 1, width=WIDTH, height=HEIGHT)
+        draw_atoms(panel, curves["shared"].steps, {atom: c.mean for atom, c in curves.items()})
+        _label_steps(panel, group.name, group.axis)
+        panel.set_ylabel("bits", fontsize=9)
+        _add_legend(figures[group], {atom: Patch(color=COLORS[atom]) for atom in MEANINGS})
+        axes.append(panel)
+    limits = [limit for panel in axes for limit in panel.get_ylim()]
+    for panel in axes:
+        panel.set_ylim(min(limits), max(limits))
+    return figures
 
 
 def finals_figure(groups: Sequence[Group], columns: Sequence[str]) -> Figure:

@@ -15,7 +15,7 @@ from autonomy_gym.reporting.runs.figures import (
     finals_figure,
     has_curve,
     main_columns,
-    stacked_atoms_figure,
+    stacked_atoms_figures,
     title_of,
     varied_number,
 )
@@ -61,6 +61,7 @@ def report_page(groups: Sequence[Group], notes: Sequence[str] = ()) -> Page:
     """`notes` tell what was left out in reading the runs."""
     check_drawable(groups)
     page = Page(TITLE)
+    page.paragraph(_subject(groups))
     _add_answer(page, groups, notes)
     _add_curves(page, groups)
     _add_final_values(page, groups)
@@ -69,10 +70,14 @@ def report_page(groups: Sequence[Group], notes: Sequence[str] = ()) -> Page:
     return page
 
 
+def _subject(groups: Sequence[Group]) -> str:
+    runs = _count(count_runs(run for group in groups for run in group.runs), "run")
+    shared, *others = {(g.description.get("agent"), g.description.get("env_id")) for g in groups}
+    task = " of {} on {}".format(*shared) if all(shared) and not others else ""
+    return f"{runs}{task} in {_count(len(groups), 'group')}."
+
+
 def _add_answer(page: Page, groups: Sequence[Group], notes: Sequence[str]) -> None:
-    n_runs = count_runs(run for group in groups for run in group.runs)
-    subject = f": {groups[0].name}" if len(groups) == 1 else f" in {len(groups):,} groups"
-    page.note(f"{_count(n_runs, 'run')}{subject}")
     page.heading("Answer")
     answers = [answer for answer in map(GroupAnswer.of, groups) if answer.answers]
     if not answers:
@@ -125,7 +130,8 @@ def _add_curves(page: Page, groups: Sequence[Group]) -> None:
         page.figures(_curve_figures(groups, atoms))
         return
     whole = [group for group in groups if set(ATOMS) <= set(group.columns)]
-    page.figures({f"Atoms of {group.name}.": stacked_atoms_figure(group) for group in whole})
+    stacked = stacked_atoms_figures(whole)
+    page.figures({f"Atoms of {group.name}.": figure for group, figure in stacked.items()})
     with page.folded("Each atom with its band", is_open=not whole):
         page.figures(_curve_figures(groups, atoms))
 

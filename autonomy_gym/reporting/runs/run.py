@@ -115,8 +115,9 @@ def runs_in(table: pd.DataFrame, origin: Origin, labels: Mapping[str, Any]) -> I
 
 def _by_history(table: pd.DataFrame) -> Iterator[tuple[dict[str, int], pd.DataFrame]]:
     """With short names in place of tags. Only the tag of A_m tells a row's history."""
-    histories = np.full(len(table), -1)
-    for tag, history in histories_in(table.columns).items():
+    tags = histories_in(table.columns)
+    histories = np.full(len(table), next(iter(tags.values()), -1))
+    for tag, history in tags.items():
         histories[table[tag].notna()] = history
     for history in dict.fromkeys(histories.tolist()):
         rows = table[histories == history].dropna(axis=1, how="all")

@@ -1,12 +1,12 @@
 """The report's tables: final values, flags and settings."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from autonomy_gym.reporting.page import number_text
 from autonomy_gym.reporting.runs.columns import FLAGS
 from autonomy_gym.reporting.runs.figures import title_of
 from autonomy_gym.reporting.runs.groups import Group, varying
@@ -90,7 +90,7 @@ def source_table(groups: Sequence[Group]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["group", "read from", "seeds", "software"])
 
 
-def _listed(items: Any) -> str | None:
+def _listed(items: Iterable[object]) -> str | None:
     return ", ".join(dict.fromkeys(map(str, items))) or None
 
 
@@ -142,12 +142,21 @@ def _mean(group: Group, column: str) -> str | None:
     mean, margin, count = group.final(column)
     if not count:
         return None
-    small = [f"± {number_text(margin, 2)}"] if np.isfinite(margin) else []
+    shown, spread = _texts(mean, margin)
+    small = [f"± {spread}"] if np.isfinite(margin) else []
     small += [f"n = {count:,}"] if count < len(group.finished) else []
-    return f"{number_text(mean, 3)}\n{', '.join(small)}"
+    return f"{shown}\n{', '.join(small)}"
 
 
 def _own(run: Run, column: str) -> str | None:
     value, low, high = (run.final(f"{column}{end}") for end in ("", "_low", "_high"))
-    interval = "" if np.isnan(low + high) else f"{number_text(low, 3)} to {number_text(high, 3)}"
-    return None if np.isnan(value) else f"{number_text(value, 3)}\n{interval}"
+    shown, *bounds = _texts(value, low, high)
+    interval = "" if np.isnan(low + high) else " to ".join(bounds)
+    return None if np.isnan(value) else f"{shown}\n{interval}"
+
+
+def _texts(*numbers: float) -> list[str]:
+    """With equally many decimals, which give the largest three digits."""
+    size = max((abs(number) for number in numbers if np.isfinite(number)), default=0) or 1
+    decimals = max(0, 2 - math.floor(math.log10(size)))
+    return [format(n, f"z,.{decimals}f" if 1e-4 <= size < 1e15 else "z.3g") for n in numbers]
