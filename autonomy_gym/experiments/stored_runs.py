@@ -290,7 +290,7 @@ def _read_sweep(place: Place, name: str, notes: list[str]) -> Iterator[Run]:
 
 
 def _flat(fields: Mapping[str, Any], method: str) -> dict[str, Any]:
-    """The fields that are set, with those inside any `settings` in its place."""
+    """The fields that are set, with those inside any `settings` in its place, named as in a grid."""
     nested = {k: v for k, v in fields.items() if k.endswith("settings") and isinstance(v, dict)}
     flat = {
         "total_timesteps" if name == "timesteps" else name: hashable(value)
@@ -300,6 +300,8 @@ def _flat(fields: Mapping[str, Any], method: str) -> dict[str, Any]:
     if f"blur={flat.get('blur')}" in method:
         del flat["blur"]
     for outer, settings in nested.items():
+        prefix = "agent." if outer == "agent_settings" else ""
         for name, value in settings.items():
-            flat[f"{outer}.{name}" if name in flat or name in LABELS else name] = hashable(value)
+            is_taken = (short := f"{prefix}{name}") in flat or short in LABELS
+            flat[f"{outer}.{name}" if is_taken else short] = hashable(value)
     return flat

@@ -26,6 +26,8 @@ MAX_OWN_COLUMNS = 8
 WIDTH, HEIGHT = 3.9, 2.7
 LEGEND_LINE_INCHES, LEGEND_CHARACTERS_PER_INCH = 0.17, 12
 
+DOTS = "Rings are seeds. Blue dots are their means, with 95% t intervals."
+
 Drawing = Callable[[Axes], None]
 
 
@@ -44,7 +46,7 @@ def title_of(column: str, groups: Sequence[Group]) -> str:
 
 
 def has_curve(group: Group) -> bool:
-    return len(group.steps) > 1
+    return any(len(run.steps) > 1 for run in group.runs)
 
 
 def short_name(name: str, width: int) -> str:
@@ -136,7 +138,7 @@ def _draw_curves(panel: Axes, groups: Sequence[Group], column: str) -> None:
         steps, mean, low, high, count = group.curve(column)
         is_whole = count == count.max()
         if not is_whole.all():
-            panel.plot(steps, mean, color=style["color"], linewidth=0.6)
+            panel.plot(steps, mean, **style)[0].set_linewidth(0.7)
         panel.plot(steps, np.where(is_whole, mean, np.nan), **style)
         panel.fill_between(steps, low, high, color=style["color"], alpha=0.16, linewidth=0)
         if np.isfinite(mean).sum() == 1:

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from autonomy_gym.information.measures import ATOMS, FIELDS
 from autonomy_gym.reporting.runs.figures import (
+    DOTS,
     MAX_OVERLAID,
     curves_figure,
     finals_figure,
@@ -17,6 +18,8 @@ from autonomy_gym.reporting.runs.figures import (
 from autonomy_gym.reporting.runs.groups import Group
 from autonomy_gym.reporting.runs.overview import check_drawable, in_sheets, overview_figure
 from autonomy_gym.reporting.training_figure import training_figure
+
+BANDS = "Means of seeds. Bands: 95% intervals, or the range of two to four seeds."
 
 
 def run_figures(groups: Sequence[Group]) -> dict[str, Callable[[], Figure]]:
@@ -35,11 +38,15 @@ def run_figures(groups: Sequence[Group]) -> dict[str, Callable[[], Figure]]:
     curved = [group for group in groups if has_curve(group)]
     add(
         "curves",
-        curves_figure if len(curved) <= MAX_OVERLAID else overview_figure,
+        _titled(curves_figure, BANDS) if len(curved) <= MAX_OVERLAID else overview_figure,
         in_sheets(curved),
     )
     if len(groups) > 1 or len(groups[0].runs) > 1 or not curved:
-        add("final", finals_figure, [groups] if varied_number(groups) else in_sheets(groups))
+        add(
+            "final",
+            _titled(finals_figure, f"Final values. {DOTS}"),
+            [groups] if varied_number(groups) else in_sheets(groups),
+        )
     elif (run := groups[0].runs[0]).axis == "timesteps" and run.numbers.keys() >= set(FIELDS):
         figures["measures.png"] = partial(
             training_figure, run.table, title=groups[0].name, history=run.history or 0
@@ -47,3 +54,14 @@ def run_figures(groups: Sequence[Group]) -> dict[str, Callable[[], Figure]]:
     if not figures:
         raise ValueError("These runs hold no numbers to draw.")
     return figures
+
+
+def _titled(draw: Callable[..., Figure], title: str) -> Callable[..., Figure]:
+    """A file has no caption to say what it shows."""
+
+    def draw_with_title(groups: Sequence[Group], columns: Sequence[str]) -> Figure:
+        figure = draw(groups, columns)
+        figure.suptitle(title, fontsize=9, color="#57606a", wrap=True)
+        return figure
+
+    return draw_with_title

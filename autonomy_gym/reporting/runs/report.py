@@ -10,6 +10,7 @@ from autonomy_gym.reporting.page import Page
 from autonomy_gym.reporting.runs import tables
 from autonomy_gym.reporting.runs.answers import GroupAnswer, verdict_text, verdicts_by_run
 from autonomy_gym.reporting.runs.figures import (
+    DOTS,
     MAX_OVERLAID,
     curves_figure,
     finals_figure,
@@ -48,7 +49,6 @@ ATOMS_NOTE = (
     "environment only together (synergy), by either one (shared), or by the environment alone "
     "(unique_env)."
 )
-DOTS = "Rings are seeds. Blue dots are their means, with 95% t intervals."
 BANDS = (
     "A line is the mean of a group's seeds. From five seeds on, its band is the 95% t interval of "
     "that mean. With two to four it spans the seeds, and with one it is the run's own 95% "
