@@ -19,7 +19,7 @@ from autonomy_gym.reporting.runs.figures import short_name, title_of
 from autonomy_gym.reporting.runs.groups import Group, Spread
 
 # In inches, which are also the panel's coordinates.
-WIDTH, NAMES, HEADER, ROW, GAP, MAX_CELL = 12.0, 2.5, 0.62, 0.62, 0.1, 2.4
+WIDTH, NAMES, HEADER, ROW, GAP, MAX_CELL = 12.0, 2.5, 0.62, 0.62, 0.1, 2.0
 MAX_GROUPS, GROUPS_PER_SHEET, POINTS_PER_CHART = 2000, 40, 64
 
 

@@ -141,9 +141,9 @@ def _curve_figures(groups: Sequence[Group], columns: Sequence[str]) -> dict[str,
     if len(groups) <= MAX_OVERLAID:
         return {_caption(column, groups): curves_figure(groups, [column]) for column in columns}
     sheets = in_sheets(groups) if columns else []
+    scale = "The charts of a column share the vertical scale above it."
     return {
-        f"Sheet {number} of {len(sheets)}. The charts of a column "
-        "share the vertical scale above it.": overview_figure(sheet, columns)
+        f"Sheet {number}. {scale}" if len(sheets) > 1 else scale: overview_figure(sheet, columns)
         for number, sheet in enumerate(sheets, 1)
     }
 
