@@ -290,7 +290,7 @@ def _read_sweep(place: Place, name: str, notes: list[str]) -> Iterator[Run]:
 
 
 def _flat(fields: Mapping[str, Any], method: str) -> dict[str, Any]:
-    """The fields that are set, with those inside any `settings` in its place, named as in a grid."""
+    """The fields that are set. Nested settings are taken out, and named as in a grid."""
     nested = {k: v for k, v in fields.items() if k.endswith("settings") and isinstance(v, dict)}
     flat = {
         "total_timesteps" if name == "timesteps" else name: hashable(value)
