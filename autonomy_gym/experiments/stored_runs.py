@@ -193,19 +193,16 @@ def _read_log(place: Place, name: str) -> Iterator[Run]:
             origin = _trained(origin, record, rows[0].get("method", ""))
         table, constants = _log_table(rows, place.path)
         settings = {**origin.settings, **constants}
-        origin = replace(origin, settings=settings, family=place.group or origin.family)
-        yield from runs_in(table, origin, _log_labels(place.path, rows[0]))
+        is_empowerment = "empowerment/used" in table
+        named = f"{place.group} (empowerment)" if place.group and is_empowerment else place.group
+        origin = replace(origin, settings=settings, family=named or origin.family)
+        yield from runs_in(table, origin, _prefix_of(place.path))
 
 
-def _log_labels(path: Path, row: Row) -> dict[str, str]:
+def _prefix_of(path: Path) -> dict[str, str]:
     """Two callbacks of one run may differ in ways that only their prefix tells."""
-    labels = {}
-    if not any(tag.startswith("autonomy/") for tag in row):
-        labels["callback"] = "empowerment"
-    for usual in LOG_NAMES:
-        if path.name.endswith(f"_{usual}"):
-            labels["prefix"] = path.name.removesuffix(f"_{usual}")
-    return labels
+    prefix, _, rest = path.name.rpartition("_")
+    return {"prefix": prefix} if prefix and rest in LOG_NAMES else {}
 
 
 def _log_table(rows: list[Row], path: Path) -> tuple[pd.DataFrame, dict[str, str]]:

@@ -69,6 +69,13 @@ def test_only_seeds_of_one_experiment_share_a_group(other):
         assert list(groups(paths).values()) == [["a", "b"], ["c"]]
 
 
+def test_an_agents_setting_is_not_taken_for_the_environments():
+    write_train(Path("a"), CURVE, 0, {"size": 3})
+    record = write_train(Path("b"), CURVE, 1) / "train.yml"
+    record.write_text(record.read_text().replace("agent_settings: {}", "agent_settings: {size: 3}"))
+    assert groups(".") == {"size=3": ["a"], "agent.size=3": ["b"]}
+
+
 def test_a_file_that_a_setting_names_counts_by_its_content():
     for seed, digest in enumerate("aab"):
         record = write_train(Path(f"r{seed}"), CURVE, seed, {"layout": "maze.txt"}) / "train.yml"
@@ -97,11 +104,11 @@ def test_the_callbacks_of_one_run_stay_apart():
             f"format_version,run,timesteps,run_id,empowerment/used\n1,0,0,{seed},1.5\n"
         )
     found = groups({"x": "."})
-    assert list(found.values()) == [
-        ["a", "b"],
-        ["a/empowerment.csv", "b/empowerment.csv"],
-        ["a/sampled_autonomy.csv", "b/sampled_autonomy.csv"],
-    ]
+    assert found == {
+        "x": ["a", "b"],
+        "x (empowerment)": ["a/empowerment.csv", "b/empowerment.csv"],
+        "x: prefix=sampled": ["a/sampled_autonomy.csv", "b/sampled_autonomy.csv"],
+    }
 
 
 def test_one_file_can_hold_several_curves():
