@@ -10,6 +10,7 @@ from .analysis.autonomy import measure as measure
 from .analysis.autonomy import record_trajectories as record_trajectories
 from .analysis.compare.comparing import compare as compare
 from .analysis.content.summary import memory_content as memory_content
+from .analysis.explain.summary import explain as explain
 from .analysis.machine.extraction import extract_machine as extract_machine
 from .analysis.reliance.summary import memory_reliance as memory_reliance
 from .estimation import Bins as Bins

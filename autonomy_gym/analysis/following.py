@@ -96,13 +96,17 @@ def pair_by_step(recorded: RecordedSteps, rng: np.random.Generator) -> tuple[Int
     return order[n_alike > 1], donors[n_alike > 1]
 
 
-def warn_if_cut(episodes: list[Episode]) -> None:
+def cut_notice(episodes: list[Episode]) -> str:
     """An effect at an episode's end goes unseen where the budget cuts it."""
-    if 2 * sum(episode.is_cut for episode in episodes) > len(episodes):
-        longest = max(episode.length for episode in episodes)
-        warnings.warn(
-            f"Most episodes were cut after {longest:,} steps, so what happens later was not seen. "
-            "If they do end, raise n_steps to play them whole.",
-            EstimationWarning,
-            stacklevel=3,
-        )
+    if 2 * sum(episode.is_cut for episode in episodes) <= len(episodes):
+        return ""
+    longest = max(episode.length for episode in episodes)
+    return (
+        f"Most episodes were cut after {longest:,} steps, so what happens later was not seen. "
+        "If they do end, raise n_steps to play them whole."
+    )
+
+
+def warn_if_cut(episodes: list[Episode]) -> None:
+    if notice := cut_notice(episodes):
+        warnings.warn(notice, EstimationWarning, stacklevel=3)

@@ -24,8 +24,9 @@ REWARD_RULE = (
     f"if the whole 95% interval of return_drop is above {MATERIAL:.0%} of the return."
 )
 CONTENT_RULE = (
-    "The verdicts of memory_content. Bits are those that a decoder reads from the memory, and the "
-    "effect is how much more the action moves when a swapped memory had another value."
+    "The verdicts of memory_content. Bits are read from the memory that the agent brings to a step, "
+    "so a fresh input is never stored. The effect is how much more the action moves when a swapped "
+    "memory had another value."
 )
 HORIZON_RULE = (
     "The horizon is the age of the oldest observation whose replacement moves the action by over "
@@ -180,7 +181,7 @@ def _content(evidence: Evidence, uses_memory: bool | None) -> Iterator[str]:
     def named(verdict: str, detail: str) -> str:
         alike = [held for held in evidence.variables if held.verdict == verdict]
         alike.sort(key=lambda held: (-round(held.effect, 2), -held.bits))
-        shown = [f"{held.name} ({detail.format(**held._asdict())})" for held in alike]
+        shown = [f'"{held.name}" ({detail.format(**held._asdict())})' for held in alike]
         rest = len(shown) - MOST_NAMED
         return _listed([*shown[:MOST_NAMED], f"{rest} more"] if rest > 1 else shown)
 
@@ -214,15 +215,16 @@ def _reward(evidence: Evidence, uses_memory: bool | None) -> str:
     if drop is None or evidence.has_memory is False:
         return ""
     whole = "the return" if baseline is None else f"its return of {_number(baseline)}"
-    if _depends(evidence):
-        loss = f"with the memory swapped, {whole} falls by {drop}."
-        if uses_memory:
-            return f"The reward depends on the memory: {loss}"
-        return f"Its best action rests on near ties, which the memory breaks: {loss}"
-    if _depends(evidence, sign=-1):
-        gain = Estimate(-drop.value, -drop.high, -drop.low)
-        return f"Its memory does harm: with it swapped, {whole} rises by {gain}."
-    return f"No gain from the memory shows: with it swapped, {whole} falls by {drop}."
+    gain = Estimate(-drop.value, -drop.high, -drop.low)
+    change = f"{whole} falls by {drop}" if drop.value >= 0 else f"{whole} rises by {gain}"
+    helps, harms = _depends(evidence), _depends(evidence, sign=-1)
+    if not (helps or harms):
+        finding = "No gain from the memory shows"
+    elif not uses_memory:
+        finding = "The memory only breaks near ties between actions"
+    else:
+        finding = "The reward depends on the memory" if helps else "The memory does harm"
+    return f"{finding}: with it swapped, {change}."
 
 
 def _number(value: float) -> str:

@@ -73,6 +73,13 @@ def _is_true(value: Any) -> bool:
     return value is True or value is np.True_
 
 
+def first_games(episodes: list[Episode], n_steps: int, min_games: int) -> list[Episode]:
+    """Those of the games that begin within `n_steps`, but of at least `min_games`."""
+    lengths = np.bincount([e.index for e in episodes], [e.length for e in episodes])
+    n_games = max(int(np.cumsum(lengths).searchsorted(n_steps)) + 1, min_games)
+    return [episode for episode in episodes if episode.index < n_games]
+
+
 def returns_by_game(episodes: list[Episode]) -> dict[int, float]:
     """A game that was cut counts with what it had earned."""
     return {

@@ -1,6 +1,6 @@
 """Recorded steps, and the agent's response when it is put back into them or into variations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -8,10 +8,15 @@ import numpy as np
 from autonomy_gym._utils.types import Array, Bools, Floats, Ints
 from autonomy_gym.rollouts.adapters import Adapter
 from autonomy_gym.rollouts.adapters.state_layout import stack_rows
+from autonomy_gym.rollouts.agent_state import whole_memory
+from autonomy_gym.rollouts.budget import Budget
+from autonomy_gym.rollouts.env_state import StateReader
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.observations import unpack
+from autonomy_gym.rollouts.recording import Recording
 
 WHOLE_STATE = "whole state"
+REPLAYED_BYTES = 500_000_000
 MAX_ROWS_AT_ONCE, MAX_OBSERVATION_BYTES_AT_ONCE = 2048, 16_000_000
 
 
@@ -45,6 +50,20 @@ class RecordedSteps:
 
     def __len__(self) -> int:
         return len(self.step)
+
+
+def replayable(agent: Adapter, env_state: StateReader | None = None) -> Recording:
+    """What must be kept of episodes to put the agent back into their steps."""
+    memories = {WHOLE_STATE: whole_memory(agent)} if agent.is_recurrent else {}
+    return Recording(memories, env_state, REPLAYED_BYTES)
+
+
+def affordable(budget: Budget, agent: Adapter) -> Budget:
+    """A default budget, less the steps for which there is no room, as with stacks of images."""
+    n_units = agent.read_memory(agent.predict_example(2), 2).shape[1] if agent.is_recurrent else 0
+    room = REPLAYED_BYTES // (agent.example.nbytes + n_units * np.float32().nbytes)
+    n_steps = min(budget.steps(None), room)
+    return replace(budget, n_steps=n_steps, spare_steps=min(budget.spare_steps, room - n_steps))
 
 
 def memories_before(episode: Episode) -> Array:

@@ -9,7 +9,7 @@ from scipy import sparse
 from autonomy_gym._utils.types import Bools, Floats, Ints
 from autonomy_gym.analysis.content.decoding import Z_95, Bounded
 from autonomy_gym.analysis.following import follow
-from autonomy_gym.analysis.reliance.horizon import THRESHOLD
+from autonomy_gym.reporting.answer import MOVES
 from autonomy_gym.rollouts.frozen import FrozenModel
 from autonomy_gym.rollouts.replay import RecordedSteps
 
@@ -117,7 +117,7 @@ def beyond_chance(peaks: list[Peak], chance: float, swaps: Swaps) -> tuple[list[
         if due >= step + swaps.reach(step) and pending.value > effect.value:
             # An earlier effect that is due beyond this step's reach passes through it.
             effect = pending
-        elif effect.value > THRESHOLD and step + peak.lag >= due:
+        elif effect.value > MOVES and step + peak.lag >= due:
             due, pending = step + peak.lag, effect
         effects.append(effect)
-    return effects, np.array([effect.value > THRESHOLD for effect in effects])
+    return effects, np.array([effect.value > MOVES for effect in effects])

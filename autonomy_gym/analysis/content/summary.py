@@ -13,18 +13,17 @@ from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.analysis.content.findings import MIN_EPISODES, Finding, Inquiry, Memories
 from autonomy_gym.analysis.content.variables import Variables, split_variables, variable_reader
 from autonomy_gym.analysis.following import warn_if_cut
-from autonomy_gym.analysis.reliance.summary import OBSERVATION_BYTES
 from autonomy_gym.estimation import Clusters, Trajectories
 from autonomy_gym.estimation.samples import Samples
 from autonomy_gym.estimation.units import as_points, exact_states
+from autonomy_gym.reporting.answer import Held
 from autonomy_gym.rollouts.adapters import Agent
-from autonomy_gym.rollouts.agent_state import whole_memory
 from autonomy_gym.rollouts.budget import Budget
 from autonomy_gym.rollouts.environments.layers import EnvLike
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.recording import Recording
-from autonomy_gym.rollouts.replay import WHOLE_STATE, memories_before
+from autonomy_gym.rollouts.frozen import FrozenModel
+from autonomy_gym.rollouts.replay import WHOLE_STATE, affordable, memories_before, replayable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,15 +97,25 @@ class MemoryContent:
             save_figure(figure, Path(path))
         return figure
 
+    def held(self) -> list[Held]:
+        """A summary of each variable that ever differs between steps or episodes."""
+        return [
+            Held(name, verdict, self._most_bits(name), self.used[name].max(), self.lost_at[name])
+            for name, verdict in self.verdict.items()
+            if name in self.bits_across_steps or self.entropy[name].any()
+        ]
+
     def __str__(self) -> str:
         width = max(map(len, ["variable", *self.verdict]))
         lines = [f"{'variable':<{width}}  {'bits':>5}  {'used':>5}  verdict"]
         for name in self.verdict:
-            bits = self.bits_across_steps.get(name, self.stored[name].max())
-            values = f"{bits:5.2f}  {self.used[name].max():5.2f}"
+            values = f"{self._most_bits(name):5.2f}  {self.used[name].max():5.2f}"
             lines.append(f"{name:<{width}}  {values}  {self._in_words(name)}")
         scope = f"{len(self.n_episodes):,} steps, in {self.n_episodes[0]:,} episodes"
         return "\n".join([*lines, f"The largest values over {scope}. Blur: {self.blur:g}."])
+
+    def _most_bits(self, name: str) -> float:
+        return float(self.bits_across_steps.get(name, self.stored[name].max()))
 
     def _in_words(self, name: str) -> str:
         verdict, step = self.verdict[name], self.lost_at[name]
@@ -157,7 +166,7 @@ def memory_content(
         variables: Functions of the environment, by name. By default those of the environment's
             `get_variables()`, or else the keys or parts of its state or its observation.
         n_steps: The most steps to play. By default play ends at 1,000 episodes or 100,000 steps,
-            or up to 260,000 where fifty episodes need more.
+            or up to 260,000 where fifty episodes need more, and sooner if they would fill 500 MB.
         n_episodes: The most episodes to play.
         deterministic: Passed to `predict`.
         blur: The noise through which the memory is read, as for `Clusters`.
@@ -175,18 +184,30 @@ def memory_content(
         >>> content.verdict["cue"], content.stored["cue"][:3].round(1).tolist()
         ('used', [0.0, 1.0, 1.0])
     """
-    blur, budget = Clusters(blur=blur).blur, Budget.checked(n_steps, n_episodes, DEFAULT_BUDGET)
-    budget = replace(budget, min_lanes=max(budget.min_lanes, MIN_EPISODES))
+    blur = Clusters(blur=blur).blur
     evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
     with evaluation, evaluation.frozen():
         evaluation.check_memory_is_whole("memory_content")
-        agent, reader = evaluation.agent, variable_reader(evaluation.batch(), variables)
-        memories = {WHOLE_STATE: whole_memory(agent)} if agent.is_recurrent else {}
-        episodes = evaluation.episodes(budget, Recording(memories, reader, OBSERVATION_BYTES))
-        with one_thread():
-            inquiry = Inquiry(evaluation, episodes, _memories(episodes, blur))
-            findings = inquiry.findings(split_variables(episodes, reader.name))
+        budget = Budget.checked(n_steps, n_episodes, affordable(DEFAULT_BUDGET, evaluation.agent))
+        reader = variable_reader(evaluation.batch(), variables)
+        episodes = evaluation.episodes(comparable(budget), replayable(evaluation.agent, reader))
+        content = content_of(evaluation, episodes, reader.name, blur)
     warn_if_cut(episodes)
+    return content
+
+
+def comparable(budget: Budget) -> Budget:
+    """With enough episodes to compare, even if they must be cut."""
+    return replace(budget, min_lanes=max(budget.min_lanes, MIN_EPISODES))
+
+
+def content_of(
+    frozen: FrozenModel, episodes: list[Episode], state_name: str, blur: float
+) -> MemoryContent:
+    """Of `replayable` episodes, whose `env_states` hold the variables."""
+    with one_thread():
+        inquiry = Inquiry(frozen, episodes, _memories(episodes, blur))
+        findings = inquiry.findings(split_variables(episodes, state_name))
     return MemoryContent._of(findings, np.array([*map(len, inquiry.by_step)]), blur)
 
 

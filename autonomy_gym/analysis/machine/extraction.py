@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -24,7 +25,7 @@ from autonomy_gym.rollouts.observations import unpack
 from autonomy_gym.rollouts.playing import Rollout
 
 DEFAULT_STEPS = 50_000
-MAX_STATES = 1_000
+USUAL_STATES, MAX_STATES = 200, 1_000
 MIN_AGREEMENT = 0.9
 # A candidate plays a few games first, and then as many as were held out, but at least these.
 FIRST_GAMES, MIN_GAMES = 16, 64
@@ -42,7 +43,7 @@ def extract_machine(
     n_steps: int | None = None,
     n_episodes: int | None = None,
     deterministic: bool = True,
-    max_states: int = 200,
+    max_states: int = USUAL_STATES,
     seed: int = 0,
 ) -> Machine:
     """Find a small finite-state machine that acts like a frozen agent.
@@ -79,39 +80,47 @@ def extract_machine(
     budget = replace(Budget.checked(n_steps, n_episodes), min_lanes=ENDLESS_LANES)
     evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
     with evaluation, evaluation.frozen():
-        space = evaluation.agent.action_space
-        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-            raise ValueError(
-                f"A machine needs discrete actions, but the environment takes {space}. See "
-                "ag.memory_content and ag.memory_reliance, which take any actions."
-            )
-        sample = Sample.play(evaluation, budget)
-        trials = _Trials(evaluation, sample)
-        fit = learn(sample.traces, max_states)
-        table = fit.smallest
-        # What looks like an exception may be the one step that is rewarded.
-        if table is not fit.closest and not trials.earns_as_much(table, fit.closest, CLEAR):
-            table = fit.closest
-        agreement = trials.agreement(table)
-        if agreement < MIN_AGREEMENT and keep == "actions":
-            raise _no_fit(fit, table, agreement, max_states)
-        if keep == "return":
-            table = _keep_return(table, sample.traces, trials)
-        agent_returns = returns_by_game(sample.held_out_episodes)
-        returns = trials.play(table, len(agent_returns), evaluation.seed)
-        if agreement < MIN_AGREEMENT and _is_lower(returns, agent_returns, CLEAR):
-            raise _no_fit(fit, fit.smallest, agreement, max_states)
-        return Machine(
-            table,
-            sample.inputs,
-            sample.actions,
-            space,
-            sample.observations,
-            agreement=trials.agreement(table),
-            machine_return=fmean(returns.values()),
-            agent_return=fmean(agent_returns.values()),
-            keep=keep,
+        check_actions(evaluation.agent.action_space)
+        return machine_of(evaluation, Sample.play(evaluation, budget), keep, max_states)
+
+
+def check_actions(space: spaces.Space[Any]) -> None:
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise ValueError(
+            f"A machine needs discrete actions, but the environment takes {space}. See "
+            "ag.memory_content and ag.memory_reliance, which take any actions."
         )
+
+
+def machine_of(
+    evaluation: Evaluation, sample: Sample, keep: str = "actions", max_states: int = USUAL_STATES
+) -> Machine:
+    trials = _Trials(evaluation, sample)
+    fit = learn(sample.traces, max_states)
+    table = fit.smallest
+    # What looks like an exception may be the one step that is rewarded.
+    if table is not fit.closest and not trials.earns_as_much(table, fit.closest, CLEAR):
+        table = fit.closest
+    agreement = trials.agreement(table)
+    if agreement < MIN_AGREEMENT and keep == "actions":
+        raise _no_fit(fit, table, agreement, max_states)
+    if keep == "return":
+        table = _keep_return(table, sample.traces, trials)
+    agent_returns = returns_by_game(sample.held_out_episodes)
+    returns = trials.play(table, len(agent_returns), evaluation.seed)
+    if agreement < MIN_AGREEMENT and _is_lower(returns, agent_returns, CLEAR):
+        raise _no_fit(fit, fit.smallest, agreement, max_states)
+    return Machine(
+        table,
+        sample.inputs,
+        sample.actions,
+        evaluation.agent.action_space,
+        sample.observations,
+        agreement=trials.agreement(table),
+        machine_return=fmean(returns.values()),
+        agent_return=fmean(agent_returns.values()),
+        keep=keep,
+    )
 
 
 class _Trials:

@@ -20,7 +20,7 @@ from autonomy_gym.rollouts.environments.layers import Env, layers
 from autonomy_gym.rollouts.environments.vec_wrappers import INVERTIBLE
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.frames import FrameStack, to_parts
+from autonomy_gym.rollouts.frames import to_parts
 from autonomy_gym.rollouts.observations import unpack
 from autonomy_gym.rollouts.recording import Recording
 
@@ -48,7 +48,7 @@ class Steps:
     starts: Bools
 
     @classmethod
-    def of(cls, episodes: list[Episode], extras: "_Extras") -> Self:
+    def of(cls, episodes: list[Episode], extras: "Extras") -> Self:
         observations = np.concatenate([episode.observations for episode in episodes])
         firsts, shown = distinct(observations)
         numbers = np.zeros(len(shown), dtype=np.int64)
@@ -74,9 +74,12 @@ class Sample:
 
     @classmethod
     def play(cls, evaluation: Evaluation, budget: Budget) -> Self:
-        stack = find_frame_stack(evaluation.batch(), evaluation.envs.stack.wrappers)
-        extras = _Extras(evaluation, stack)
-        episodes = _record(evaluation, budget, extras)
+        extras = Extras(evaluation)
+        return cls.of(evaluation, _record(evaluation, budget, extras), extras)
+
+    @classmethod
+    def of(cls, evaluation: Evaluation, episodes: list[Episode], extras: "Extras") -> Self:
+        """From episodes with all their observations, and `extras.reader` as their E."""
         games = sorted({episode.index for episode in episodes})
         if len(games) < 2:
             raise ValueError(
@@ -89,7 +92,7 @@ class Sample:
         _check_recurrence(steps.shown, MAX_SINGLETONS)
 
         is_normalized = any(isinstance(w, VecNormalize) for w in evaluation.envs.stack.wrappers)
-        forms, observations, numbers = _describe(steps, extras, stack, is_normalized)
+        forms, observations, numbers = _describe(steps, extras, is_normalized)
         inputs, read = Inputs.of(forms, numbers[steps.shown], steps.masks)
         firsts, taken = distinct(steps.actions)
         order = _order(steps.actions[firsts])
@@ -99,17 +102,18 @@ class Sample:
         return cls(inputs, observations, actions, traces, tested, held_out, episodes)
 
 
-class _Extras:
+class Extras:
     """Numbers what a step has beside the agent's observation: the mask, and the raw observation.
 
     That is the one beneath normalization, transposition and frame stacks, where there are such.
     """
 
-    def __init__(self, evaluation: Evaluation, stack: FrameStack | None) -> None:
+    def __init__(self, evaluation: Evaluation) -> None:
         batch, wrappers = evaluation.batch(), evaluation.envs.stack.wrappers
+        self.stack = find_frame_stack(batch, wrappers)
         is_invertible = all(type(wrapper) in INVERTIBLE for wrapper in wrappers)
         self.has_raw = is_invertible and bool(
-            stack or (wrappers and evaluation.shows_only_the_present)
+            self.stack or (wrappers and evaluation.shows_only_the_present)
         )
         self._has_masks = evaluation.agent.takes_masks and batch.has_attr("action_masks")
         self.space = None if wrappers and not self.has_raw else batch.observation_space
@@ -150,7 +154,7 @@ def _frame_space(env: Env) -> spaces.Space[Any]:
     return stacks[-1].env.observation_space
 
 
-def _record(evaluation: Evaluation, budget: Budget, extras: _Extras) -> list[Episode]:
+def _record(evaluation: Evaluation, budget: Budget, extras: Extras) -> list[Episode]:
     fitting = OBSERVATION_BYTES // evaluation.agent.example.nbytes
     n_steps = min(budget.steps(evaluation.envs.time_limit), fitting)
     # Only the number of steps limits what is kept.
@@ -172,9 +176,7 @@ def _check_recurrence(observations: Ints, limit: float) -> None:
         )
 
 
-def _describe(
-    steps: Steps, extras: _Extras, stack: FrameStack | None, may_drift: bool
-) -> tuple[list[Form], Symbols, Ints]:
+def _describe(steps: Steps, extras: Extras, may_drift: bool) -> tuple[list[Form], Symbols, Ints]:
     """The observations' forms, their raw values in order, and each one's place in that order."""
     read = unpack(steps.observations)
     examples = steps.extras[np.unique(steps.shown, return_index=True)[1]]
@@ -190,7 +192,7 @@ def _describe(
     if extras.has_raw:
         met, firsts = np.unique(steps.extras, return_index=True)
         forms.append(Form.of(extras.raw(met), numbers[steps.shown[firsts]]))
-    if stack:
+    if stack := extras.stack:
         frames = {
             key: np.stack([*[rows[np.zeros_like(same)]] * (stack.size - 1), rows], axis=1)
             for key, rows in to_parts(read).items()

@@ -13,10 +13,9 @@ import numpy as np
 from autonomy_gym.analysis.following import Thinning, follow, pair_by_step
 from autonomy_gym.analysis.reliance.intervals import Interval, mean_estimate, within_unit
 from autonomy_gym.analysis.reliance.peaks import at_peak
+from autonomy_gym.reporting.answer import MOVES
 from autonomy_gym.rollouts.frozen import FrozenModel
 from autonomy_gym.rollouts.replay import RecordedSteps
-
-THRESHOLD = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class LagCurve:
     @property
     def horizon(self) -> int:
         """The largest lag whose effect exceeds 0.05, or 0."""
-        return max((k for k, effect in enumerate(self.effects) if effect > THRESHOLD), default=0)
+        return max((k for k, effect in enumerate(self.effects) if effect > MOVES), default=0)
 
 
 def lag_curve(frozen: FrozenModel, recorded: RecordedSteps, max_lag: int | None = None) -> LagCurve:

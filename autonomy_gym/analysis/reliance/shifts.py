@@ -6,7 +6,13 @@ from itertools import islice
 import numpy as np
 
 from autonomy_gym._utils.types import Floats, Ints
-from autonomy_gym.analysis.following import Target, Thinning, donors_at_any_step, follow
+from autonomy_gym.analysis.following import (
+    Target,
+    Thinning,
+    donors_at_any_step,
+    follow,
+    pair_by_step,
+)
 from autonomy_gym.analysis.reliance.intervals import (
     Estimate,
     mean_estimate,
@@ -40,6 +46,14 @@ def memory_shifts(frozen: FrozenModel, recorded: RecordedSteps, n_swaps: int = 1
     peak = mean if is_peak.all() else _again(frozen, recorded, steps[is_peak], "memory", 0, rng)
     by_step = np.bincount(recorded.step, effects) / np.bincount(recorded.step)
     return MemoryShifts(mean, peak, tuple(by_step.tolist()), largest)
+
+
+def same_step_shift(frozen: FrozenModel, recorded: RecordedSteps) -> float:
+    """The peak shift if each memory comes from the same step of another episode. A clock has 0."""
+    receivers, donors = pair_by_step(recorded, np.random.default_rng(frozen.seed))
+    _, effects = next(follow(frozen, recorded, receivers, donors, "memory"))
+    clocks = recorded.step[receivers], recorded.steps_after[receivers]
+    return float(effects[at_peak(effects, *clocks)].mean())
 
 
 def observation_shift(frozen: FrozenModel, recorded: RecordedSteps) -> Estimate:

@@ -5,22 +5,18 @@ from dataclasses import dataclass, field, replace
 from math import ceil
 from statistics import fmean
 
-import numpy as np
-
 from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym.analysis.following import Target, warn_if_cut
 from autonomy_gym.analysis.reliance import interventions, shifts
 from autonomy_gym.analysis.reliance.horizon import LagCurve, lag_curve
 from autonomy_gym.analysis.reliance.intervals import Estimate, Interval
 from autonomy_gym.rollouts.adapters import Agent
-from autonomy_gym.rollouts.agent_state import whole_memory
 from autonomy_gym.rollouts.budget import ENDLESS_LANES, Budget
 from autonomy_gym.rollouts.environments.layers import EnvLike
+from autonomy_gym.rollouts.episodes import Episode, first_games
 from autonomy_gym.rollouts.evaluation import Evaluation
-from autonomy_gym.rollouts.recording import Recording
-from autonomy_gym.rollouts.replay import WHOLE_STATE, RecordedSteps
+from autonomy_gym.rollouts.replay import RecordedSteps, replayable
 
-OBSERVATION_BYTES = 500_000_000
 # A peak shows once in an episode, so the default counts episodes.
 DEFAULT_BUDGET = Budget(n_steps=15_000, n_episodes=300, min_episodes=10, spare_steps=45_000)
 # Following an effect through time costs the square of the length, so it takes the first episodes.
@@ -39,6 +35,7 @@ class Reliance:
         observation_return_drop: `return_drop` for a swapped observation.
         peak_action_shift: `action_shift` at the time step at which it is largest.
         peak_observation_shift: The largest move of any later action under a swapped observation.
+        largest_action_shift: The largest move that any single swap of the memory made.
         shift_by_step: `action_shift` at each time step.
         baseline_return: The undisturbed return.
         horizon: The largest k at which the observation k steps ago moves the action by over 0.05.
@@ -53,6 +50,7 @@ class Reliance:
     observation_return_drop: float
     peak_action_shift: float
     peak_observation_shift: float
+    largest_action_shift: float
     shift_by_step: tuple[float, ...] = field(repr=False)
     baseline_return: float
     horizon: int
@@ -119,38 +117,51 @@ def memory_reliance(
     budget = replace(Budget.checked(n_steps, n_episodes, DEFAULT_BUDGET), min_lanes=ENDLESS_LANES)
     evaluation = Evaluation(model, env, seed=seed, deterministic=deterministic)
     with evaluation, evaluation.frozen():
-        agent = evaluation.agent
         evaluation.check_memory_is_whole("memory_reliance")
-        memories = {WHOLE_STATE: whole_memory(agent)} if agent.is_recurrent else {}
-        recording = Recording(memories, observation_bytes=OBSERVATION_BYTES)
-        episodes = evaluation.roll_out(budget, recording=recording)
-        recorded = followed = RecordedSteps.of(episodes)
-        if n_steps is n_episodes is None:
-            n_followed = np.searchsorted(np.cumsum([e.length for e in episodes]), FOLLOWED_STEPS)
-            followed = RecordedSteps.of(episodes[: max(int(n_followed) + 1, FOLLOWED_EPISODES)])
-        curve = lag_curve(evaluation, followed, max_lag)
-
-        def drop(target: Target) -> Estimate:
-            return interventions.return_drop(evaluation, episodes, recorded, target, intervention)
-
-        nothing = (0.0, (0.0, 0.0))
-        memory = shifts.MemoryShifts(nothing, nothing, (0.0,) * (recorded.step.max() + 1), 0.0)
-        if agent.is_recurrent:
-            n_swaps = min(ceil(SWAPS_PER_STEP / len(episodes)), MAX_SWAPS)
-            memory = shifts.memory_shifts(evaluation, recorded, n_swaps)
-        found = {
-            "action_shift": memory.mean,
-            "peak_action_shift": memory.peak,
-            "return_drop": drop("memory") if agent.is_recurrent else nothing,
-            "observation_action_shift": shifts.observation_shift(evaluation, recorded),
-            "peak_observation_shift": shifts.peak_observation_shift(
-                evaluation, recorded, followed, max_lag
-            ),
-            "observation_return_drop": drop("observation"),
-        }
+        episodes = evaluation.roll_out(budget, recording=replayable(evaluation.agent))
+        followed = followed_episodes(episodes) if n_steps is n_episodes is None else episodes
+        reliance = reliance_of(evaluation, episodes, followed, intervention, max_lag)
     warn_if_cut(episodes)
+    return reliance
+
+
+def followed_episodes(episodes: list[Episode]) -> list[Episode]:
+    return first_games(episodes, FOLLOWED_STEPS, FOLLOWED_EPISODES)
+
+
+def reliance_of(
+    evaluation: Evaluation,
+    episodes: list[Episode],
+    followed: list[Episode],
+    intervention: str = "swap",
+    max_lag: int | None = None,
+) -> Reliance:
+    """Of `replayable` episodes. Delayed effects are sought in those that are `followed`."""
+    recorded = RecordedSteps.of(episodes)
+    screened = recorded if len(followed) == len(episodes) else RecordedSteps.of(followed)
+    curve, has_memory = lag_curve(evaluation, screened, max_lag), evaluation.agent.is_recurrent
+
+    def drop(target: Target) -> Estimate:
+        return interventions.return_drop(evaluation, episodes, recorded, target, intervention)
+
+    nothing = (0.0, (0.0, 0.0))
+    memory = shifts.MemoryShifts(nothing, nothing, (0.0,) * (recorded.step.max() + 1), 0.0)
+    if has_memory:
+        n_swaps = min(ceil(SWAPS_PER_STEP / len(episodes)), MAX_SWAPS)
+        memory = shifts.memory_shifts(evaluation, recorded, n_swaps)
+    found = {
+        "action_shift": memory.mean,
+        "peak_action_shift": memory.peak,
+        "return_drop": drop("memory") if has_memory else nothing,
+        "observation_action_shift": shifts.observation_shift(evaluation, recorded),
+        "peak_observation_shift": shifts.peak_observation_shift(
+            evaluation, recorded, screened, max_lag
+        ),
+        "observation_return_drop": drop("observation"),
+    }
     return Reliance(
         **{name: value for name, (value, _) in found.items()},
+        largest_action_shift=memory.largest,
         shift_by_step=memory.by_step,
         baseline_return=fmean(interventions.returns(episodes).values()),
         horizon=curve.horizon,

@@ -1,0 +1,1 @@
+"""The front door: every analysis on one rollout, and the answer in words."""
