@@ -3,8 +3,9 @@
 import sys
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -14,8 +15,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from autonomy_gym._utils.checks import check_choice
 from autonomy_gym.analysis.options import MeasureOptions, spelled_out
 from autonomy_gym.analysis.survey import Survey
-from autonomy_gym.callbacks import tags
+from autonomy_gym.callbacks.dashboard import Dashboard
+from autonomy_gym.callbacks.illustration import ATOMS_PERIOD, CONTENT_PERIOD, Illustrator
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
+from autonomy_gym.callbacks.tags import values_of
 from autonomy_gym.estimation import EstimationWarning, Trajectories
 from autonomy_gym.estimation.samples import MIN_SAMPLES
 from autonomy_gym.information.measures import MEASURE_ATOMS, tag
@@ -40,6 +43,8 @@ class AutonomyCallback(PeriodicCallback):
         eval_freq: Timesteps between measurements. By default there are about 50 in a run.
         source: "rollouts" plays the frozen policy. "training" steps no environment: it replays the
             latest steps of training through that policy. "auto" does so where it cannot copy.
+        tags: "core" gives TensorBoard the few scalars that matter most, and "all" every value.
+            The other outputs get every value in either case.
         perturbations: Wrappers, or functions from an environment to a wrapped one, under each of
             which the success and the return are logged. A dict gives them names.
         behavior: For a recurrent agent, also log the behavioral measures and the action shifts.
@@ -89,6 +94,7 @@ class AutonomyCallback(PeriodicCallback):
         eval_freq: int | None = None,
         *,
         source: Literal["auto", "rollouts", "training"] = "auto",
+        tags: Literal["core", "all"] = "core",
         perturbations: Mapping[str, Perturbation] | Iterable[Perturbation] | None = None,
         behavior: bool = True,
         return_drop: bool = False,
@@ -106,6 +112,7 @@ class AutonomyCallback(PeriodicCallback):
             raise ValueError(f"save_rollouts must be the path of a folder, got {save_rollouts!r}.")
         self.eval_env = eval_env
         self.source = check_choice("source", source, ("auto", "rollouts", "training"))
+        self.tags = check_choice("tags", tags, ("core", "all"))
         self.options = MeasureOptions(**options)
         self.budget = self.options.budget
         self.perturbations = _named(perturbations or ())
@@ -172,6 +179,9 @@ class AutonomyCallback(PeriodicCallback):
             return_drop=self.return_drop,
             horizon=self.horizon,
         )
+        is_reactive = self._survey.observer.is_reactive
+        self._dashboard = Dashboard(self.tags == "all", self.options.history, is_reactive)
+        self._illustrator = Illustrator(frozen, self.options, self.prefix, frozen.has_memory)
 
     def _close(self) -> None:
         if self._frozen is not None:
@@ -197,7 +207,7 @@ class AutonomyCallback(PeriodicCallback):
 
     def _analyze(self, frozen: FrozenModel, episodes: list[Episode], timesteps: int) -> Result:
         found = self._survey.analyze(episodes)
-        measures, values = found.measures, tags.values_of(found)
+        measures, values = found.measures, values_of(found)
         for name, perturbation in self.perturbations.items():
             assert isinstance(frozen, Evaluation)
             scores = performance(frozen.roll_out(self._survey.budget, perturbation=perturbation))
@@ -225,13 +235,24 @@ class AutonomyCallback(PeriodicCallback):
             "performance/return",
         ]
 
-    def _layout(self) -> dict[str, Any]:
-        return tags.layout(
-            self.options.history,
-            self.prefix,
-            bands=self.options.intervals,
-            behavior=self._survey.probes_memory and self.behavior,
-        )
+    def _described(self, tags: Collection[str]) -> dict[str, str]:
+        return self._dashboard.described(tags)
+
+    def _illustrate(self, result: Result, *, is_last: bool) -> None:
+        show, n_later = partial(self._outputs.show, step=result.timesteps), self._n_logged - 1
+        if not is_last:
+            show(self._illustrator.answer(result))
+        if not (is_last or n_later):
+            self._outputs.set_layout(self._dashboard.layout(self.prefix, result.values))
+
+        def is_due(period: int) -> bool:
+            """On schedule, or at the end unless it has just been drawn."""
+            return is_last != (n_later > 0 and n_later % period == 0)
+
+        if is_due(ATOMS_PERIOD) and len(curve := self._curve_of(result.run)) > 1:
+            show(self._illustrator.atoms(curve))
+        if is_due(CONTENT_PERIOD) and self._survey.probes_memory:
+            show(self._illustrator.content())
 
 
 def _named(perturbations: Any) -> dict[str, Perturbation]:

@@ -38,6 +38,9 @@ class Curves:
         )
         return self._numbers[quantity], ", ".join(changes)
 
+    def rows(self, run: int, until: int) -> list[Mapping[str, Any]]:
+        return [r for r in self._own if int(r["run"]) == run and int(r["timesteps"]) <= until]
+
     def last_points(self, until: int) -> dict[str, tuple[int, float]]:
         """The timestep and value of each tag's last earlier point, up to a timestep."""
         points = {}

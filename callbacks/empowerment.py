@@ -1,6 +1,6 @@
 """The callback that logs an agent's options, and its use of them, while it trains."""
 
-import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,15 @@ from autonomy_gym.rollouts.environments.layers import EnvLike
 from autonomy_gym.rollouts.evaluation import Evaluation
 
 TAGS_IN_BITS = ["empowerment/empowerment", "empowerment/causal_path_entropy", "empowerment/used"]
+DESCRIPTIONS = {
+    "empowerment/empowerment": "The bits by which actions could decide the state at the horizon.",
+    "empowerment/causal_path_entropy": "The most entropy that the state at the horizon could have.",
+    "empowerment/used": "The bits by which the policy's own actions decide that state.",
+    "empowerment/used_share": "The share of its empowerment that the policy uses.",
+    "learned_model/coverage": "The share of nearby pairs of a state and an action that were tried.",
+    "learned_model/samples_per_pair": "The median number of times that those pairs were tried.",
+    "learned_model/states": "The number of states seen so far.",
+}
 
 
 class EmpowermentCallback(PeriodicCallback):
@@ -125,6 +134,5 @@ class EmpowermentCallback(PeriodicCallback):
     def _headline_tags(self) -> list[str]:
         return [*TAGS_IN_BITS, "learned_model/coverage"]
 
-    def _layout(self) -> dict[str, Any]:
-        lines = [f"^{re.escape(self.prefix + tag)}$" for tag in TAGS_IN_BITS]
-        return {f"{self.prefix}Empowerment": {"Available and used (bits)": ["Multiline", lines]}}
+    def _described(self, tags: Collection[str]) -> dict[str, str]:
+        return {tag: DESCRIPTIONS[tag] for tag in tags if tag in DESCRIPTIONS}

@@ -20,8 +20,8 @@ from stable_baselines3.common.logger import (
     TensorBoardOutputFormat,
 )
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
 
+from autonomy_gym.callbacks import summaries
 from autonomy_gym.callbacks.results_file import csv_line
 
 Guard = Callable[[str], AbstractContextManager[None]]
@@ -42,10 +42,16 @@ class Outputs:
         self._logger, self._guard = logger, guard
         self._formats = [] if logger.level == DISABLED else logger.output_formats
 
-    def write(self, values: Mapping[str, float], step: int, headline: str) -> None:
-        """Text outputs get only the headline, so as not to drown the algorithm's own tables."""
-        self._say(headline)
-        self._on_boards(lambda board: _add_scalars(board, values, step))
+    @property
+    def has_board(self) -> bool:
+        return any(isinstance(output, TensorBoardOutputFormat) for output in self._formats)
+
+    def write(
+        self, values: Mapping[str, float], step: int, headline: str, described: Mapping[str, str]
+    ) -> None:
+        """Text outputs get only the headline, and TensorBoard only the `described` values."""
+        self.say(headline)
+        self._on_boards(lambda board: _add(board, summaries.scalars(values, described), step))
         row = {**values, "time/total_timesteps": step}
 
         def write_row(output: KVWriter) -> None:
@@ -55,11 +61,8 @@ class Outputs:
 
         self._on_each(KVWriter, write_row, but=(HumanOutputFormat, TensorBoardOutputFormat))
 
-    def note(self, tag: str, text: str, step: int) -> None:
-        self._say(text)
-        # Indented, so that TensorBoard doesn't read it as Markdown.
-        indented = "    " + text.replace("\n", "\n    ")
-        self._on_boards(lambda board: board.add_text(tag, indented, step))
+    def show(self, summary: Any, step: int) -> None:
+        self._on_boards(lambda board: _add(board, summary, step))
 
     def set_layout(self, layout: Mapping[str, Any]) -> None:
         """Add charts to the Custom Scalars tab, of which TensorBoard keeps one layout a run."""
@@ -70,7 +73,9 @@ class Outputs:
 
         self._on_boards(add_charts)
 
-    def go_back(self, step: int, last_points: Mapping[str, tuple[int, float]]) -> None:
+    def go_back(
+        self, step: int, last_points: Mapping[str, tuple[int, float]], described: Mapping[str, str]
+    ) -> None:
         """Make TensorBoard drop the points after `step`, given each tag's last one that holds.
 
         Its default loader drops a tag's later points when an earlier step is written again. The
@@ -87,11 +92,11 @@ class Outputs:
                     restart, step if rewrites_step and is_free else step + 1
                 )
             for tag, (at, value) in last_points.items():
-                _add_scalars(board, {tag: value}, at)
+                _add(board, summaries.scalars({tag: value}, {tag: described[tag]}), at)
 
         self._on_boards(rewind)
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         if self._logger.level <= INFO:
             self._on_each(SeqWriter, lambda output: output.write_sequence([text]))
 
@@ -112,12 +117,11 @@ def _shared(board: Any) -> _Shared:
     return shared
 
 
-def _add_scalars(board: Any, values: Mapping[str, float], step: int) -> None:
-    # One event for all values costs a tenth of one for each.
-    summary = Summary(value=[{"tag": t, "simple_value": v} for t, v in values.items()])
+def _add(board: Any, summary: Any, step: int) -> None:
     board.file_writer.add_summary(summary, step)
     board.flush()
-    _shared(board).latest_step = max(step, _shared(board).latest_step)
+    if any(value.HasField("simple_value") for value in summary.value):
+        _shared(board).latest_step = max(step, _shared(board).latest_step)
 
 
 def _csv_column(tag: str) -> str:

@@ -4,7 +4,7 @@ import re
 import uuid
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from sb3_contrib import ARS
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 
 from autonomy_gym._utils.checks import check_integer
+from autonomy_gym.callbacks import summaries
 from autonomy_gym.callbacks.curves import Curves
 from autonomy_gym.callbacks.outputs import Outputs
 from autonomy_gym.callbacks.results_file import ResultsFile
@@ -119,12 +120,15 @@ class PeriodicCallback(EventCallback):
     def _headline_tags(self) -> list[str]:
         """The few values that the console shows."""
 
-    def _layout(self) -> dict[str, Any]:
-        """Charts for TensorBoard's Custom Scalars tab."""
-        return {}
+    @abstractmethod
+    def _described(self, tags: Collection[str]) -> dict[str, str]:
+        """Those of a measurement's tags that TensorBoard gets, each with its description."""
 
     def _on_result(self, result: Result) -> None:
         """Called once a result has been logged."""
+
+    def _illustrate(self, result: Result, *, is_last: bool) -> None:
+        """Add to TensorBoard what goes beside the scalars. Called once more for the last result."""
 
     def to_dataframe(self) -> "pd.DataFrame":
         """The results, with a row for each measurement and a column for each tag."""
@@ -140,10 +144,10 @@ class PeriodicCallback(EventCallback):
     def _on_training_start(self) -> None:
         super()._on_training_start()
         self._has_started = True
-        start = self.num_timesteps
+        start = self._start = self.num_timesteps
         self._schedule = Schedule(self.model, self.eval_freq)
         self._outputs = Outputs(self.logger, self._tolerating)
-        self._latest_attempt, self._goes_on = start, True
+        self._latest_attempt, self._goes_on, self._n_logged = start, True, 0
         self.failed_outputs = {}
         if self._given_csv_path is None and (folder := self.logger.get_dir()):
             self.csv_path = Path(folder, f"{self.prefix.replace('/', '_')}{self.name}.csv")
@@ -157,9 +161,8 @@ class PeriodicCallback(EventCallback):
         if result and self._curves.has_point(result.labels, start):
             result = None
         self._forget_after(start, result)
-        self._outputs.note(f"{self.prefix}{self.name}/setup", description, start)
-        if layout := self._layout():
-            self._outputs.set_layout(layout)
+        self._outputs.say(description)
+        self._show_text("setup", [description], "What is measured, and how.", start)
         if result:
             self._log(result, guard=nullcontext)
 
@@ -176,11 +179,22 @@ class PeriodicCallback(EventCallback):
         run_id = self._curves.run_id
         self.results[:] = [r for r in self.results if r.run_id != run_id or r.timesteps <= start]
         if self._file and self._file.set_aside(run_id, after=start):
-            points = self._curves.last_points(start).items()
-            coming_tags = coming.values if coming else {}
-            self._outputs.go_back(
-                start, {self.prefix + tag: p for tag, p in points if tag not in coming_tags}
-            )
+            points = self._curves.last_points(start)
+            described = self._prefixed(self._described(points))
+            coming_tags = self._prefixed(coming.values if coming else {})
+            kept = {
+                tag: point
+                for tag, point in self._prefixed(points).items()
+                if tag in described and tag not in coming_tags
+            }
+            self._outputs.go_back(start, kept, described)
+
+    def _prefixed(self, by_tag: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.prefix + tag: item for tag, item in by_tag.items()}
+
+    def _show_text(self, name: str, paragraphs: list[str], about: str, step: int) -> None:
+        tag = f"{self.prefix}{self.name}/{name}"
+        self._outputs.show(summaries.text(tag, paragraphs, about), step)
 
     def _on_step(self) -> bool:
         if not self._has_started:
@@ -194,6 +208,8 @@ class PeriodicCallback(EventCallback):
         self.num_timesteps = self.model.num_timesteps
         if self.num_timesteps != self._latest_attempt:
             self._try_measurement(self.num_timesteps)
+        if self._n_logged and self.results[-1].timesteps == self.num_timesteps:
+            self._try_illustration(is_last=True)
         self._close()
         if self.callback is not None:
             self.callback.on_training_end()
@@ -235,11 +251,23 @@ class PeriodicCallback(EventCallback):
                 self.failed_outputs.pop(str(self.csv_path), None)
         shown = [f"{t} {result.values[t]:.3f}" for t in self._headline_tags() if t in result.values]
         headline = f"{self.prefix}{self.name} at {result.timesteps:,} steps: {', '.join(shown)}"
-        values = {self.prefix + tag: value for tag, value in result.values.items()}
-        self._outputs.write(values, result.timesteps, headline)
+        described = self._prefixed(self._described(result.values))
+        self._outputs.write(self._prefixed(result.values), result.timesteps, headline, described)
+        self._n_logged += 1
+        self._try_illustration(is_last=False)
         with guard("its other files"):
             self._on_result(result)
         self._consult_child()
+
+    def _curve_of(self, run: int) -> dict[int, Mapping[str, Any]]:
+        """The values by timestep, with those that an earlier process wrote to the file."""
+        earlier = {int(row["timesteps"]): row for row in self._curves.rows(run, until=self._start)}
+        return earlier | {r.timesteps: r.values for r in self.results if r.run == run}
+
+    def _try_illustration(self, *, is_last: bool) -> None:
+        if self._outputs.has_board:
+            with self._tolerating("TensorBoard's texts and images"):
+                self._illustrate(self.results[-1], is_last=is_last)
 
     @contextmanager
     def _tolerating(self, output: str) -> Iterator[None]:

@@ -1,10 +1,7 @@
-"""The tags under which `AutonomyCallback` logs, and the charts that show them together."""
-
-import re
-from typing import Any
+"""The tags under which `AutonomyCallback` logs."""
 
 from autonomy_gym.analysis.survey import Surveyed
-from autonomy_gym.information.measures import FIELDS, MEASURE_ATOMS, Measures, label, tag
+from autonomy_gym.information.measures import Measures, tag
 
 
 def short_name(field: str, history: int) -> str:
@@ -53,29 +50,8 @@ def behavior_values(measures: Measures) -> dict[str, float]:
 
 
 def interval_values(name: str, bounds: tuple[float, float]) -> dict[str, float]:
-    return {f"interval/{name}_low": bounds[0], f"interval/{name}_high": bounds[1]}
+    return dict(zip(interval_tags(name), bounds, strict=True))
 
 
-def layout(history: int, prefix: str, *, bands: bool, behavior: bool) -> dict[str, Any]:
-    def lines(*tags: str) -> list[Any]:
-        return ["Multiline", [f"^{re.escape(prefix + name)}$" for name in tags]]
-
-    def band(field: str) -> list[Any]:
-        bounds = interval_values(short_name(field, history), (0, 0))
-        return ["Margin", [prefix + name for name in (tag(field, history), *bounds)]]
-
-    charts = {}
-    for field, (first, second) in MEASURE_ATOMS.items():
-        title = f"{label(field, history)} = {first} {'−' if field == 'ntic' else '+'} {second}"
-        charts[title] = lines(*(tag(name, history) for name in (field, first, second)))
-    charts["Success"] = ["Multiline", [f"^{re.escape(prefix)}(performance|perturbed)/.*success$"]]
-    sections = {"Measures and their atoms (bits)": charts}
-    if bands:
-        sections["95% intervals"] = {label(field, history): band(field) for field in FIELDS}
-    if behavior:
-        names = [f"behavior/{short_name(field, history)}" for field in MEASURE_ATOMS]
-        sections["Memory that is used"] = {
-            "Behavioral measures (bits)": lines(*names),
-            "Action shift": lines("reliance/peak_action_shift", "reliance/action_shift"),
-        }
-    return {prefix + title: section for title, section in sections.items()}
+def interval_tags(name: str) -> tuple[str, str]:
+    return f"interval/{name}_low", f"interval/{name}_high"

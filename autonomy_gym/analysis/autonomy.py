@@ -43,7 +43,7 @@ class Observer:
         self._memory = memory_reader(agent, agent_state)
         self._env_state = state_reader(frozen.batch(), env_state)
         self.is_behavioral = agent_state == "behavior"
-        self._is_reactive = (
+        self.is_reactive = (
             self._memory.is_memoryless
             and self._env_state.fixes_observation
             and frozen.shows_only_the_present
@@ -55,7 +55,7 @@ class Observer:
             memories[WHOLE_STATE] = whole_memory(agent)
         self.recording = Recording(
             memories,
-            env_state=None if self._is_reactive else self._env_state,
+            env_state=None if self.is_reactive else self._env_state,
             observation_bytes=PROBE_OBSERVATION_BYTES if for_probing or self.is_behavioral else 0,
         )
 
@@ -104,10 +104,10 @@ class Observer:
         ]
         return Trajectories.from_episodes(
             memories,
-            None if self._is_reactive else env_states,
+            None if self.is_reactive else env_states,
             agent_state=name,
             env_state=self._env_state.name,
-            reactive=self._is_reactive,
+            reactive=self.is_reactive,
             source=self._frozen.source,
         )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec, Protocol, TypeVar
 
-from autonomy_gym.estimation import Estimator
+from autonomy_gym.estimation import Clusters, Estimator
 from autonomy_gym.rollouts.adapters import Agent
 from autonomy_gym.rollouts.agent_state import AgentState
 from autonomy_gym.rollouts.budget import Budget
@@ -35,6 +35,11 @@ class RolloutOptions:
 @dataclass(frozen=True)
 class MeasureOptions(Estimator, RolloutOptions):
     """Those of the rollouts, and then those of the estimator, which this also is."""
+
+    @property
+    def blur(self) -> float:
+        """The discretizer's, or the usual one if it has none."""
+        return float(getattr(self.discretizer, "blur", Clusters.blur))
 
 
 class Analysis(Protocol[Arguments, Result]):

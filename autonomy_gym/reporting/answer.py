@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any, NamedTuple
 
+from autonomy_gym.information.measures import Measures
+
 # An action that moves by less than this, on a scale from 0 to 1, counts as unmoved.
 MOVES = 0.05
 # SB3 starts its policies so flat that no swap moves them this far, though their best action flips.
@@ -24,9 +26,9 @@ REWARD_RULE = (
     f"if the whole 95% interval of return_drop is above {MATERIAL:.0%} of the return."
 )
 CONTENT_RULE = (
-    "The verdicts of memory_content. Bits are read from the memory that the agent brings to a step, "
-    "so a fresh input is never stored. The effect is how much more the action moves when a swapped "
-    "memory had another value."
+    "The verdicts of memory_content. Bits are read from the memory that the agent brings to a "
+    "step, so a fresh input is never stored. The effect is how much more the action moves when a "
+    "swapped memory had another value."
 )
 HORIZON_RULE = (
     "The horizon is the age of the oldest observation whose replacement moves the action by over "
@@ -145,6 +147,11 @@ def answer_from_values(values: Mapping[str, Any], **known: Any) -> Answer:
         "caveats": ["The estimate of these measures is flagged."] if is_flagged else [],
     }
     return answer(Evidence(**found | known))
+
+
+def flag_caveats(measures: Measures | None) -> list[str]:
+    advice = measures.diagnostics.advice if measures else ""
+    return [f"The measures are flagged. {advice}"] if advice else []
 
 
 def _use(evidence: Evidence) -> tuple[bool | None, str]:

@@ -64,9 +64,13 @@ class FrozenModel(ABC):
         """How well the latest `episodes` went."""
         return performance(episodes)
 
+    @property
+    def has_memory(self) -> bool | None:
+        """None if its only memory may lie in a wrapper that cannot be taken apart."""
+        return self.agent.is_recurrent or (False if self.shows_only_the_present else None)
+
     def check_memory_is_whole(self, analysis: str) -> None:
-        """Refuse an agent whose only memory may lie in a wrapper that cannot be taken apart."""
-        if not (self.agent.is_recurrent or self.shows_only_the_present):
+        if self.has_memory is None:
             raise ValueError(
                 f"{analysis} sets the agent's memory, which may lie in a wrapper here. A frame "
                 "stack counts as memory if it is the only one, and only reshaping, VecNormalize "

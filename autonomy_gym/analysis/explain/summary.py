@@ -18,9 +18,8 @@ from autonomy_gym.analysis.machine.sampling import Extras, Sample
 from autonomy_gym.analysis.options import MeasureOptions, spelled_out
 from autonomy_gym.analysis.reliance import summary as reliance
 from autonomy_gym.analysis.reliance.shifts import same_step_shift
-from autonomy_gym.estimation import Clusters
 from autonomy_gym.information.measures import MEASURE_ATOMS, Measures, label
-from autonomy_gym.reporting.answer import Estimate, Evidence, answer
+from autonomy_gym.reporting.answer import Estimate, Evidence, answer, flag_caveats
 from autonomy_gym.rollouts.adapters import Agent
 from autonomy_gym.rollouts.budget import ENDLESS_LANES, Budget
 from autonomy_gym.rollouts.environments.layers import EnvLike
@@ -126,18 +125,15 @@ class _Explainer:
             self._failures.pop("machine", None)
 
         caveats = [
-            f"{PARTS[part]} {_first_sentence(reason)}"
-            for part, reason in self._failures.items()
+            f"{PARTS[part]} {_first_sentence(reason)}" for part, reason in self._failures.items()
         ]
-        if measures and measures.diagnostics.advice:
-            caveats.append(f"The measures are flagged. {measures.diagnostics.advice}")
         said = answer(
             replace(
                 evidence,
                 variables=content.held() if content else (),
                 machine=(machine.n_states, machine.agreement) if machine else None,
                 measures=_headline(measures) if measures else {},
-                caveats=[*caveats, *filter(None, [cut_notice(episodes)])],
+                caveats=[*caveats, *flag_caveats(measures), *filter(None, [cut_notice(episodes)])],
             )
         )
         return Explanation(
@@ -179,9 +175,8 @@ class _Explainer:
     def _content(self) -> MemoryContent | None:
         if "content" in self._played:
             with self._attempt("content"):
-                blur = getattr(self._options.discretizer, "blur", Clusters.blur)
-                name = self._variables.name
-                return content_of(self._evaluation, self._played["content"], name, blur)
+                episodes, name = self._played["content"], self._variables.name
+                return content_of(self._evaluation, episodes, name, self._options.blur)
         return None
 
     def _reliance(self, episodes: list[Episode]) -> tuple[reliance.Reliance | None, Evidence]:
