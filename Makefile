@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+DEMO := runs/demo_$(shell date +%Y-%m-%d_%H-%M-%S)
 
 .PHONY: demo test lint benchmark
 
 demo: .venv/.runtime
-	$(BIN)/autonomy-gym train
+	$(BIN)/autonomy-gym train --out $(DEMO)
+	$(BIN)/autonomy-gym explain $(DEMO) --out $(DEMO)/explanation.html
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2

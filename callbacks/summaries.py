@@ -12,7 +12,8 @@ from tensorboard.util.tensor_util import make_tensor_proto
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DOTS_PER_INCH = 100
+# A card is 350 pixels wide, and scales a picture without smoothing it.
+CARD_INCHES, PIXELS = 4.6, 700
 
 
 def scalars(values: Mapping[str, float], descriptions: Mapping[str, str]) -> Any:
@@ -31,8 +32,10 @@ def text(tag: str, paragraphs: Iterable[str], description: str) -> Any:
 
 
 def picture(tag: str, figure: "Figure", description: str) -> Any:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=DOTS_PER_INCH)
-    width, height = (round(inches * DOTS_PER_INCH) for inches in figure.get_size_inches())
+    figure.set_figwidth(CARD_INCHES)
+    dpi = PIXELS / CARD_INCHES
+    figure.savefig(png := io.BytesIO(), format="png", dpi=dpi)
+    width, height = (round(inches * dpi) for inches in figure.get_size_inches())
     image = {"width": width, "height": height, "encoded_image_string": png.getvalue()}
     return summary_pb2.Summary(value=[_value(tag, "images", description, image=image)])
 

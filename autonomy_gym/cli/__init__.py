@@ -6,7 +6,7 @@ import sys
 import gymnasium as gym
 import typer
 
-from autonomy_gym.cli import empowerment, grid, measure, plot, report, sweep, train
+from autonomy_gym.cli import empowerment, explain, grid, measure, plot, report, sweep, train
 
 app = typer.Typer(
     help="Measure whether an agent runs on its own memory or is driven by its environment.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 for command in (
     train.train,
+    explain.explain,
     measure.measure,
     grid.grid,
     empowerment.empowerment,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from autonomy_gym._utils.checks import check_integer
+from autonomy_gym.cli import task_options as task
 from autonomy_gym.cli.options import Blur, EnvSettings, EnvStateChoice, parse_settings
 
 if TYPE_CHECKING:
@@ -34,31 +34,19 @@ def measure(
     condition_on_time: Annotated[
         bool, typer.Option("--condition-on-time", help="Don't count what a clock explains.")
     ] = False,
-    seed: Annotated[
-        int | None, typer.Option(help="Decides the episodes and the estimate. [default: 0]")
-    ] = None,
+    seed: task.Seed = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON in place of a table.")
     ] = False,
-    env: Annotated[
-        str | None,
-        typer.Option(help="For a model: the Gymnasium id to play. [default: the recorded one]"),
-    ] = None,
+    env: task.PlayedEnv = None,
     settings: EnvSettings = None,
-    wrapper: Annotated[
-        list[str] | None,
-        typer.Option(metavar="MODULE.CLASS", help="A wrapper of the environment. May be repeated."),
-    ] = None,
-    vecnormalize: Annotated[
-        Path | None, typer.Option(help="VecNormalize's file. [default: the one beside the model]")
-    ] = None,
-    no_vecnormalize: Annotated[
-        bool, typer.Option("--no-vecnormalize", help="Leave the observations as they are.")
-    ] = False,
-    frame_stack: Annotated[int | None, typer.Option(help="The frames of VecFrameStack.")] = None,
+    wrapper: task.Wrappers = None,
+    vecnormalize: task.Statistics = None,
+    no_vecnormalize: task.NoStatistics = False,
+    frame_stack: task.FrameStack = None,
     steps: Annotated[int | None, typer.Option(help="Steps to play. [default: 3000]")] = None,
-    episodes: Annotated[int | None, typer.Option(help="Episodes to play.")] = None,
-    stochastic: Annotated[bool, typer.Option("--stochastic", help="Sample the actions.")] = False,
+    episodes: task.Episodes = None,
+    stochastic: task.Stochastic = False,
     env_state: EnvStateChoice = None,
     agent_state: Annotated[
         str | None,
@@ -73,9 +61,7 @@ def measure(
     Loading an SB3 archive, its statistics or Zoo's settings runs code from them: measure only
     models that you trust. Rollouts hold nothing but arrays.
     """
-    file = _archive_in(file) if file.is_dir() else file
-    if not file.is_file():
-        raise FileNotFoundError(f"There is no file {file}. Pass rollouts.npz or model.zip.")
+    file = task.existing_file(file, "rollouts.npz or model.zip")
 
     from autonomy_gym.estimation import Estimator, Trajectories
 
@@ -98,16 +84,12 @@ def measure(
         trajectories = Trajectories.load(file)
     else:
         from autonomy_gym.analysis.autonomy import record_trajectories
-        from autonomy_gym.cli.saved_model import TaskOptions, open_model
+        from autonomy_gym.cli.saved_model import open_model
 
-        if vecnormalize and no_vecnormalize:
-            raise ValueError("Pass either --vecnormalize or --no-vecnormalize.")
-        if frame_stack is not None:
-            check_integer("--frame-stack", frame_stack, maximum=1000)
-        task = TaskOptions(
+        chosen = task.TaskOptions(
             env, parse_settings(settings), wrapper or (), frame_stack, vecnormalize, no_vecnormalize
         )
-        saved = open_model(file, task)
+        saved = open_model(file, chosen)
         if record := saved.record:
             playing.setdefault("env_state", record.env_state)
             estimator = replace(
@@ -121,17 +103,6 @@ def measure(
         typer.echo(saved.note, err=True)
     measures = estimator(trajectories)
     print(json.dumps(asdict(measures), indent=2) if as_json else measures)
-
-
-def _archive_in(folder: Path) -> Path:
-    """The only archive, or else the final one of `train` or of RL Zoo."""
-    archives = sorted(folder.glob("*.zip"))
-    final = [a for a in archives if a.name == "model.zip" or a.with_suffix("").is_dir()]
-    for choice in (archives, final):
-        if len(choice) == 1:
-            return choice[0]
-    found = f"{len(archives)} archives, such as {archives[0].name}" if archives else "no archive"
-    raise ValueError(f"{folder} holds {found}. Pass the file to measure.")
 
 
 def _discretizer(

@@ -1,30 +1,17 @@
-"""Choosing the task on which `autonomy-gym measure` plays a saved model, and saying which it is."""
+"""Choosing the task on which a saved model is played, and saying which it is."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from autonomy_gym.agents import loading, zoo
 from autonomy_gym.agents.task import Task, Wrapper, resolve_wrapper
+from autonomy_gym.cli.task_options import TaskOptions
 from autonomy_gym.envs.making import full_id
 from autonomy_gym.experiments.presets import preset_for
 from autonomy_gym.experiments.train_record import TrainRecord
-
-
-@dataclass(frozen=True)
-class TaskOptions:
-    """What the command line says about the task. Each option replaces that part of the record."""
-
-    env_id: str | None
-    settings: Mapping[str, Any]
-    wrappers: Sequence[str]
-    frame_stack: int | None
-    statistics: Path | None
-    no_statistics: bool
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """From what was measured of an agent to a few plain sentences, each by a stated rule."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any, NamedTuple
@@ -114,7 +114,7 @@ def answer(evidence: Evidence) -> Answer:
         shown = [f"{name} {value:z.2f}" for name, value in evidence.measures.items()]
         moves_idly = uses_memory is False and max(evidence.measures.values()) >= 0.5
         remark = " A state can move without being used." if moves_idly else ""
-        text = f"In bits, its state has {_listed(shown)}.{remark}"
+        text = f"In bits, its state has {listed(shown)}.{remark}"
         sentences.append(Sentence(text, "The measures, which describe the state and not its use."))
     rule = "What could not be measured, or only in part."
     return Answer(uses_memory, (*sentences, *(Sentence(text, rule) for text in evidence.caveats)))
@@ -190,7 +190,7 @@ def _content(evidence: Evidence, uses_memory: bool | None) -> Iterator[str]:
         alike.sort(key=lambda held: (-round(held.effect, 2), -held.bits))
         shown = [f'"{held.name}" ({detail.format(**held._asdict())})' for held in alike]
         rest = len(shown) - MOST_NAMED
-        return _listed([*shown[:MOST_NAMED], f"{rest} more"] if rest > 1 else shown)
+        return listed([*shown[:MOST_NAMED], f"{rest} more"] if rest > 1 else shown)
 
     if used := named("used", "{bits:.2f} bit, effect {effect:.2f}"):
         yield f"It acts on what it remembers of {used}."
@@ -242,5 +242,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _listed(items: Sequence[str]) -> str:
-    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 2 else items)
+def listed(items: Iterable[str]) -> str:
+    """As "a, b and c"."""
+    names = list(items)
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 2 else names)

@@ -20,15 +20,15 @@ MEANINGS = {
 
 
 def atoms_figure(timesteps: Sequence[int], atoms: Mapping[str, ArrayLike]) -> Figure:
-    figure, [panel] = panels(1, 1, width=7.5, height=3.4)
+    # As narrow as a card in TensorBoard.
+    figure, [panel] = panels(1, 1, width=4.6, height=3.8)
     draw_atoms(panel, timesteps, atoms)
-    panel.legend(
-        title="The next state is told by",
-        alignment="left",
+    figure.legend(
+        title="The agent's next state is told by",
         frameon=False,
         reverse=True,
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
+        ncols=2,
+        loc="outside lower center",
     )
     return figure
 

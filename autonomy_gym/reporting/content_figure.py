@@ -41,6 +41,9 @@ def draw_content(rows: list[Row]) -> Figure:
                 getattr(row, quantity)[None],
                 cmap=SCALES[quantity],
                 norm=Normalize(0, ranges[quantity]),
+                # Or seams show between the steps of a vector file.
+                edgecolors="face",
+                linewidth=0.3,
             )
         if row.lost_at is not None:
             panel.vlines(row.lost_at - 0.5, place - 0.45, place + 0.45, color="black")

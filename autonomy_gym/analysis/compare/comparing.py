@@ -23,6 +23,7 @@ from autonomy_gym.analysis.compare.reading import Reading, read
 from autonomy_gym.analysis.options import MeasureOptions, spelled_out
 from autonomy_gym.estimation import EstimationWarning
 from autonomy_gym.information.measures import FIELDS
+from autonomy_gym.reporting.answer import listed
 from autonomy_gym.rollouts.adapters import Agent
 from autonomy_gym.rollouts.environments.layers import EnvLike
 
@@ -166,7 +167,7 @@ def _gaps(values: pd.DataFrame) -> Iterator[str]:
         if partial := [name for name in seeds if 0 < seeds[name].count() < len(seeds)]:
             remedy = " An agent has a return once it ends an episode: raise n_steps."
             yield (
-                f"Some agents of {group} have no {wording.listed(partial)}, so the others stand "
+                f"Some agents of {group} have no {listed(partial)}, so the others stand "
                 f"for the group.{remedy * ('return' in partial)}"
             )
 
@@ -180,6 +181,6 @@ def _advice(readings: Readings, chosen: tuple[str, ...]) -> Iterator[str]:
             (group, place), advice = next(iter(flagged.items()))
             yield (
                 f"{wording.FLAGGED} The {kind} are flagged for "
-                f"{wording.listed(f'{n} of {name}' for name, n in counts.items())}. "
+                f"{listed(f'{n} of {name}' for name, n in counts.items())}. "
                 f"Agent {place} of {group}: {advice}"
             )

@@ -8,6 +8,7 @@ from math import ceil
 import pandas as pd
 
 from autonomy_gym.analysis.options import MeasureOptions
+from autonomy_gym.reporting.answer import listed
 from autonomy_gym.reporting.cliques import joined_sets
 from autonomy_gym.reporting.paper_table import decimals_for
 
@@ -98,11 +99,6 @@ def method(states: States, env_state: str, options: MeasureOptions, n_tests: int
         + f"S is {min(kinds)}. " * (len(kinds) == 1)
         + f"E is the environment's {env_state}. Estimator: {options.method}."
     )
-
-
-def listed(items: Iterable[str]) -> str:
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def for_terminal(table: str, paragraphs: Iterable[Sequence[str]]) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from autonomy_gym.analysis.content.summary import MemoryContent
 from autonomy_gym.analysis.machine.machine import Machine
 from autonomy_gym.analysis.reliance.summary import Reliance
-from autonomy_gym.information.measures import FIELDS, Measures, label
+from autonomy_gym.information.measures import Measures, label
 from autonomy_gym.reporting.answer import Answer, Estimate, Sentence
 
 if TYPE_CHECKING:
@@ -106,8 +106,8 @@ class Explanation:
             for name, interval in reliance.intervals.items():
                 rows[name] = str(Estimate(getattr(reliance, name), *interval))
             rows["horizon"] = str(reliance.horizon)
-        for name in FIELDS if (measures := self.measures) else ():
-            assert measures is not None
-            bits = Estimate(getattr(measures, name), *measures.interval(name))
-            rows[f"{label(name, measures.history)}, in bits"] = str(bits)
+        if measures := self.measures:
+            for name, value in measures.values().items():
+                bits = Estimate(value, *measures.interval(name))
+                rows[f"{label(name, measures.history)}, in bits"] = str(bits)
         return pd.DataFrame(rows.items(), columns=["Quantity", "Value (95% interval)"])
