@@ -53,6 +53,11 @@ class Preset:
     ppo: Mapping[str, Any]
     env_settings: Mapping[str, Any] = field(default_factory=dict)
     perturbations: tuple[Perturbation, ...] = (ObservationNoise,)
+    by_cell: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The same for a cell, where the LSTM's settings fail it on some seeds."""
+
+    def ppo_settings(self, cell: str) -> dict[str, Any]:
+        return {**_PPO, **self.ppo, **self.by_cell.get(cell, {})}
 
 
 # Where an action has no effect on what follows, a discount of 0 removes noise from the advantages.
@@ -62,10 +67,14 @@ PRESETS = {
         {"gamma": 0.0, "ent_coef": 0.05},
         env_settings={"hide_prob": 0.9},
         perturbations=(ObservationSwap, PatternChange),
+        by_cell={cell: {"learning_rate": 5e-3, "ent_coef": 0.15} for cell in ("rnn", "attention")},
     ),
     "autonomy_gym/Parity-v0": Preset(28_800, {"gamma": 0.0, "ent_coef": 0.05}),
     "autonomy_gym/TMaze-v0": Preset(
-        15_360, {"n_envs": 32, "n_steps": 32, "gamma": 0.99, "forget_bias": 5.0}
+        15_360,
+        {"n_envs": 32, "n_steps": 32, "gamma": 0.99, "forget_bias": 5.0},
+        # The gate that keeps a GRU's state also keeps the cue out of it.
+        by_cell={"gru": {"forget_bias": 2.5}},
     ),
     "popgym-RepeatPreviousEasy-v0": Preset(61_200, {"n_steps": 51, "gamma": 0.0, "ent_coef": 0.05}),
 }
@@ -115,7 +124,8 @@ def build_model(
     seed = check_integer("seed", seed, minimum=0, maximum=2**31)
     preset = preset_for(env_id)
     env_settings = {**preset.env_settings, **(settings or {})}
-    options = {**_PPO, **preset.ppo, **given} if agent == "recurrent-ppo" else given
+    usual = preset.ppo_settings(given.get("cell", "lstm")) if agent == "recurrent-ppo" else {}
+    options = usual | given
     env = make_vec_env(lambda: make_env(env_id, **env_settings), options.pop("n_envs", 1))
     _check_is_readable(env.observation_space)
     network = {to: options.pop(name) for name, to in _NETWORK_SETTINGS.items() if name in options}
