@@ -18,6 +18,7 @@ from autonomy_gym.analysis.survey import Survey
 from autonomy_gym.callbacks.dashboard import Dashboard
 from autonomy_gym.callbacks.illustration import ATOMS_PERIOD, CONTENT_PERIOD, Illustrator
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
+from autonomy_gym.callbacks.provenance import setup_of
 from autonomy_gym.callbacks.tags import values_of
 from autonomy_gym.estimation import EstimationWarning, Trajectories
 from autonomy_gym.estimation.samples import MIN_SAMPLES
@@ -181,7 +182,20 @@ class AutonomyCallback(PeriodicCallback):
         )
         is_reactive = self._survey.observer.is_reactive
         self._dashboard = Dashboard(self.tags == "all", self.options.history, is_reactive)
-        self._illustrator = Illustrator(frozen, self.options, self.prefix, frozen.has_memory)
+        self._illustrator = Illustrator(frozen, self.options, self.prefix)
+
+    def _describe_setup(self) -> dict[str, Any]:
+        assert self._frozen is not None
+        options = self.options
+        with self._frozen.frozen():
+            return setup_of(
+                self.model,
+                None if self.eval_env is None else self._frozen.batch(),
+                n_steps=options.n_steps,
+                n_episodes=options.n_episodes,
+                deterministic=options.deterministic,
+                perturbations=self.perturbations or None,
+            )
 
     def _close(self) -> None:
         if self._frozen is not None:
@@ -208,6 +222,8 @@ class AutonomyCallback(PeriodicCallback):
     def _analyze(self, frozen: FrozenModel, episodes: list[Episode], timesteps: int) -> Result:
         found = self._survey.analyze(episodes)
         measures, values = found.measures, values_of(found)
+        if frozen.has_memory is not None:
+            values["diagnostics/has_memory"] = int(frozen.has_memory)
         for name, perturbation in self.perturbations.items():
             assert isinstance(frozen, Evaluation)
             scores = performance(frozen.roll_out(self._survey.budget, perturbation=perturbation))

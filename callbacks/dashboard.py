@@ -34,6 +34,7 @@ MEANINGS = {
     "undersampled": "1 if there are too few samples for this many symbols",
     "under_resolved": "1 if finer symbols would give other values",
     "flagged": "1 if the behavioral estimate is undersampled or under-resolved",
+    "has_memory": "1 if the agent has a recurrent state or a frame stack",
     "gap": "The certified error of the decomposition, in bits",
 }
 GROUPS = {

@@ -9,6 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from autonomy_gym._utils.checks import check_integer
 from autonomy_gym.analysis.empowerment.meter import FIRST_SAMPLE_FACTOR, EmpowermentMeter
 from autonomy_gym.callbacks.periodic import PeriodicCallback, Result
+from autonomy_gym.callbacks.provenance import setup_of
 from autonomy_gym.rollouts.budget import MAX_STEPS, Budget
 from autonomy_gym.rollouts.env_state import EnvState
 from autonomy_gym.rollouts.environments.layers import EnvLike
@@ -115,6 +116,19 @@ class EmpowermentCallback(PeriodicCallback):
         )
         actions = "its best actions" if self.evaluation.deterministic else "sampled actions"
         return f"Empowerment at horizon {self.horizon}, in {model}. The agent takes {actions}."
+
+    def _describe_setup(self) -> dict[str, Any]:
+        with self.evaluation.frozen():
+            return setup_of(
+                self.model,
+                None if self.eval_env is None else self.evaluation.batch(),
+                n_steps=self.budget.n_steps,
+                n_episodes=self.budget.n_episodes,
+                deterministic=self.evaluation.deterministic,
+                empowerment_horizon=self.horizon,
+                sensor=self.sensor,
+                model_steps=self.model_steps,
+            )
 
     def _close(self) -> None:
         self.evaluation.close()

@@ -33,11 +33,9 @@ class Illustrator:
     frozen: FrozenModel
     options: MeasureOptions
     prefix: str
-    has_memory: bool | None
 
     def answer(self, result: Result) -> Any:
-        caveats = flag_caveats(result.measures)
-        said = answer_from_values(result.values, has_memory=self.has_memory, caveats=caveats)
+        said = answer_from_values(result.values, flag_caveats(result.measures))
         return summaries.text(
             f"{self.prefix}autonomy/answer",
             [sentence.text for sentence in said.sentences],

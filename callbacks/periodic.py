@@ -1,5 +1,6 @@
 """The life cycle that every measuring callback shares."""
 
+import json
 import re
 import uuid
 import warnings
@@ -17,7 +18,7 @@ from autonomy_gym._utils.checks import check_integer
 from autonomy_gym.callbacks import summaries
 from autonomy_gym.callbacks.curves import Curves
 from autonomy_gym.callbacks.outputs import Outputs
-from autonomy_gym.callbacks.results_file import ResultsFile
+from autonomy_gym.callbacks.results_file import SETUP, ResultsFile
 from autonomy_gym.callbacks.schedule import Schedule
 from autonomy_gym.information.measures import Measures
 
@@ -113,6 +114,10 @@ class PeriodicCallback(EventCallback):
         """Measure the agent as it is now. None means that there is nothing to measure yet."""
 
     @abstractmethod
+    def _describe_setup(self) -> dict[str, Any]:
+        """What `provenance.setup_of` says of this run, once it is open."""
+
+    @abstractmethod
     def _close(self) -> None:
         """Release what `_open` took."""
 
@@ -157,6 +162,7 @@ class PeriodicCallback(EventCallback):
         self.run = self._curves.latest
 
         description = self._open()
+        self._setup = json.dumps(self._describe_setup()) if self._file else ""
         result = self._measure(start)
         if result and self._curves.has_point(result.labels, start):
             result = None
@@ -246,6 +252,7 @@ class PeriodicCallback(EventCallback):
         if self._file:
             with guard(str(self.csv_path)):
                 row = {"run_id": result.run_id, **result.labels, **result.values}
+                row[SETUP] = self._setup
                 self._file.append(result.run, result.timesteps, row)
                 # The rows that it had missed are in it now.
                 self.failed_outputs.pop(str(self.csv_path), None)

@@ -11,6 +11,7 @@ from typing import Any
 from autonomy_gym._utils.files import atomic_write
 
 FORMAT_VERSION = 1
+SETUP = "setup"
 KEY_COLUMNS = ["format_version", "run", "timesteps"]
 SUPERSEDED = ".superseded.csv"
 

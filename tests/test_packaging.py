@@ -43,5 +43,5 @@ def test_the_dependencies_are_what_the_package_imports():
     project = SETTINGS["project"]
     lines = [*project["dependencies"], *project["optional-dependencies"]["dask"]]
     declared = {canonicalize_name(Requirement(line).name) for line in lines}
-    # cvxpy calls Clarabel for us, and Numba pins its own llvmlite.
-    assert declared - {"clarabel"} == imported_distributions() - {"llvmlite"}
+    # cvxpy calls Clarabel for us and pandas calls tabulate. Numba pins its own llvmlite.
+    assert declared - {"clarabel", "tabulate"} == imported_distributions() - {"llvmlite"}

@@ -40,11 +40,12 @@ def explain(
     )
 
     from autonomy_gym.analysis.explain import summary
+    from autonomy_gym.analysis.explain.explanation import TITLE
     from autonomy_gym.cli.saved_model import open_model
     from autonomy_gym.experiments.training import clusters_with
     from autonomy_gym.reporting.page import is_our_page
 
-    if out and out.exists() and not (overwrite or is_our_page(out)):
+    if out and out.exists() and not (overwrite or is_our_page(out, TITLE)):
         raise FileExistsError(f"{out} exists. Choose another file, or pass --overwrite.")
     saved = open_model(file, chosen)
     if record := saved.record:

@@ -1,18 +1,18 @@
 """Finding and reading runs: folders of `train`, the callbacks' logs, and sweeps."""
 
+import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-import yaml
 
-from autonomy_gym.callbacks.results_file import KEY_COLUMNS, SUPERSEDED, Row, read_results
+from autonomy_gym.callbacks.results_file import KEY_COLUMNS, SETUP, SUPERSEDED, Row, read_results
 from autonomy_gym.experiments import train_record
 from autonomy_gym.experiments.sweep.folder import MANIFEST, SweepFolder
 from autonomy_gym.reporting.runs.groups import Group, group_runs, tidy_table, without_copies
@@ -45,9 +45,9 @@ def load_runs(paths: Paths | Mapping[str, Paths]) -> pd.DataFrame:
     What is left out, such as a second copy of a run, is told in a warning.
 
     Args:
-        paths: One or more CSV files of a callback, or folders, which are searched. A callback's log
-            doesn't record its task and agent, so each is a group of its own. To vouch that some
-            are seeds of one experiment, pass a dict from its name to their paths.
+        paths: One or more CSV files of a callback, or folders, which are searched. A log that lacks
+            some of its task's arguments, as those of version 0.1.0 do, is a group of its own. To
+            vouch that some are seeds of one experiment, pass a dict from its name to their paths.
 
     Returns:
         A row for each run and measurement. `group`, `run`, `path` and `seed` say whose it is; only
@@ -179,7 +179,8 @@ def _read_log(place: Place, name: str) -> Iterator[Run]:
     curves: dict[tuple[str, str], list[Row]] = {}
     for row in read_results(place.path)[1]:
         curves.setdefault((row["run"], row.get("run_id", "")), []).append(row)
-    record = _record_in(place.path.parent) if place.path.name == MAIN_LOG else None
+    is_main = place.path.name == MAIN_LOG
+    record = train_record.TrainRecord.of_folder(place.path.parent) if is_main else None
     first_id = next(iter(curves), ("", ""))[1]
     numbers = [number for number, _ in curves]
     for (number, run_id), rows in curves.items():
@@ -191,11 +192,15 @@ def _read_log(place: Place, name: str) -> Iterator[Run]:
         # Another model may have been trained into the same folder since.
         if record and run_id == first_id:
             origin = _trained(origin, record, rows[0].get("method", ""))
+        else:
+            origin = _as_logged(origin, rows, place.path)
         table, constants = _log_table(rows, place.path)
         settings = {**origin.settings, **constants}
         is_empowerment = "empowerment/used" in table
-        named = f"{place.group} (empowerment)" if place.group and is_empowerment else place.group
-        origin = replace(origin, settings=settings, family=named or origin.family)
+        family = place.group or origin.family
+        if is_empowerment and family != own_name:
+            family = f"{family} (empowerment)"
+        origin = replace(origin, settings=settings, family=family)
         yield from runs_in(table, origin, _prefix_of(place.path))
 
 
@@ -218,7 +223,7 @@ def _log_table(rows: list[Row], path: Path) -> tuple[pd.DataFrame, dict[str, str
                 columns[name] = np.array([cell or "nan" for cell in cells], dtype=float)
             except ValueError as error:
                 raise ValueError(f"Cannot read {name} in {path}: {error}.") from None
-        elif name in (*KEY_COLUMNS, "run_id") or not any(cells):
+        elif name in (*KEY_COLUMNS, "run_id", SETUP) or not any(cells):
             continue
         elif name in LABELS or len(set(cells)) > 1:
             columns[name] = [cell or None for cell in cells]
@@ -227,33 +232,42 @@ def _log_table(rows: list[Row], path: Path) -> tuple[pd.DataFrame, dict[str, str
     return pd.DataFrame(columns), constants
 
 
-def _record_in(folder: Path) -> dict[str, Any] | None:
-    """Every field of a `TrainRecord`. A file of that name may also be the user's own."""
-    path, key = folder / train_record.RECORD_FILE, train_record.VERSION_KEY
-    if not path.is_file() or key.encode() not in (text := path.read_bytes()):
-        return None
+def _as_logged(origin: Origin, rows: list[Row], path: Path) -> Origin:
+    """With the setup in the callback's rows. One that is incomplete joins no group by itself."""
     try:
-        record = dict(yaml.full_load(text))
-        if (version := record.pop(key)) > train_record.FORMAT_VERSION:
-            raise ValueError(f"its version is {version}, so upgrade autonomy-gym")
-        train_record.TrainRecord(**record)
-    except (yaml.YAMLError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"Cannot read {path}: {error}.") from error
-    return record
+        setups = [
+            dict(json.loads(text)) for text in dict.fromkeys(r.get(SETUP) or "{}" for r in rows)
+        ]
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Cannot read the column {SETUP} in {path}: {error}.") from None
+    *earlier, settings = setups
+    seed, is_complete = settings.pop("seed", None), settings.pop("is_complete", False)
+    for name in (name for name in settings if name != "total_timesteps"):
+        if len(values := dict.fromkeys(s.get(name) for s in (*earlier, settings))) > 1:
+            settings[name] = ", then ".join(map(str, values))
+    origin = replace(origin, settings={n: v for n, v in settings.items() if v is not None})
+    if seed is not None:
+        origin = replace(origin, seed=seed, identity=f"seed {seed}")
+    return replace(origin, family=_family(settings)) if is_complete else origin
 
 
-def _trained(origin: Origin, record: Mapping[str, Any], method: str) -> Origin:
-    settings = _flat({k: v for k, v in record.items() if k not in ("seed", "files")}, method)
-    for name, file in record.get("files", {}).items():
+def _trained(origin: Origin, record: train_record.TrainRecord, method: str) -> Origin:
+    fields = {name: v for name, v in asdict(record).items() if name not in ("seed", "files")}
+    settings = _flat(fields, method)
+    for name, file in record.files.items():
         settings[name] = f"{Path(file['path']).name} (SHA-256 {file['sha256'][:12]})"
     return replace(
         origin,
-        family=f"{record['agent']} on {record['env_id'].removeprefix('autonomy_gym/')}",
+        family=_family(fields),
         settings=settings,
-        seed=record["seed"],
-        identity=f"seed {record['seed']}",
-        planned_timesteps=record["timesteps"],
+        seed=record.seed,
+        identity=f"seed {record.seed}",
+        planned_timesteps=record.timesteps,
     )
+
+
+def _family(settings: Mapping[str, Any]) -> str:
+    return f"{settings['agent']} on {settings['env_id'].removeprefix('autonomy_gym/')}"
 
 
 def _read_sweep(place: Place, name: str, notes: list[str]) -> Iterator[Run]:

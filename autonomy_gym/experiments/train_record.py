@@ -82,10 +82,24 @@ class TrainRecord:
         with zipfile.ZipFile(path) as members:
             if RECORD_FILE not in members.namelist():
                 return None
-            stored = yaml.full_load(members.read(RECORD_FILE))
-        if (version := stored.pop(VERSION_KEY, None)) != FORMAT_VERSION:
-            raise ValueError(f"{path} has a record of version {version}. Upgrade autonomy-gym.")
-        return cls(**stored)
+            return cls._read(members.read(RECORD_FILE), path)
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> Self | None:
+        """The same for a run's folder, where a file of that name may also be the user's own."""
+        path = folder / RECORD_FILE
+        is_ours = path.is_file() and VERSION_KEY.encode() in (text := path.read_bytes())
+        return cls._read(text, path) if is_ours else None
+
+    @classmethod
+    def _read(cls, text: bytes, path: Path) -> Self:
+        try:
+            stored = dict(yaml.full_load(text))
+            if (version := stored.pop(VERSION_KEY, None)) != FORMAT_VERSION:
+                raise ValueError(f"its record has version {version}. Upgrade autonomy-gym")
+            return cls(**stored)
+        except (yaml.YAMLError, TypeError, ValueError) as error:
+            raise ValueError(f"Cannot read {path}: {error}.") from error
 
     def _text(self) -> str:
         # Unlike JSON, YAML keeps the tuples among the settings.

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from autonomy_gym.information.measures import Measures
 
@@ -120,9 +120,9 @@ def answer(evidence: Evidence) -> Answer:
     return Answer(uses_memory, (*sentences, *(Sentence(text, rule) for text in evidence.caveats)))
 
 
-def answer_from_values(values: Mapping[str, Any], **known: Any) -> Answer:
-    """From one measurement of the callback, by tag, and any other fields of `Evidence`."""
-    logged = {t: float(v) for t, v in values.items() if "/" in t and isfinite(float(v))}
+def answer_from_values(values: Mapping[str, float], caveats: Sequence[str] = ()) -> Answer:
+    """From one measurement of the callback, by tag. `caveats` say more than its flags can."""
+    logged = {tag: value for tag, value in values.items() if isfinite(value)}
 
     def estimate(name: str) -> Estimate | None:
         if (value := logged.get(f"reliance/{name}")) is None:
@@ -136,17 +136,20 @@ def answer_from_values(values: Mapping[str, Any], **known: Any) -> Answer:
         if tag.startswith("autonomy/") and tag != "autonomy/total"
     }
     is_flagged = logged.get("diagnostics/undersampled") or logged.get("diagnostics/under_resolved")
-    found: dict[str, Any] = {
-        "peak_shift": estimate("peak_action_shift"),
-        "mean_shift": estimate("action_shift"),
-        "largest_shift": logged.get("reliance/largest_action_shift"),
-        "return_drop": estimate("return_drop"),
-        "baseline_return": logged.get("performance/return"),
-        "horizon": int(logged["reliance/horizon"]) if "reliance/horizon" in logged else None,
-        "measures": measures,
-        "caveats": ["The estimate of these measures is flagged."] if is_flagged else [],
-    }
-    return answer(Evidence(**found | known))
+    has_memory, horizon = logged.get("diagnostics/has_memory"), logged.get("reliance/horizon")
+    return answer(
+        Evidence(
+            has_memory=None if has_memory is None else bool(has_memory),
+            peak_shift=estimate("peak_action_shift"),
+            mean_shift=estimate("action_shift"),
+            largest_shift=logged.get("reliance/largest_action_shift"),
+            return_drop=estimate("return_drop"),
+            baseline_return=logged.get("performance/return"),
+            horizon=None if horizon is None else int(horizon),
+            measures=measures,
+            caveats=caveats or (["The measures are flagged."] if is_flagged else []),
+        )
+    )
 
 
 def flag_caveats(measures: Measures | None) -> list[str]:

@@ -157,7 +157,9 @@ def trained_plainly(name):
 @pytest.mark.parametrize("source", ["rollouts", "training"])
 @pytest.mark.parametrize("name", CASES)
 def test_logs_on_schedule_and_leaves_training_alone(name, source, tmp_path):
-    callback = AutonomyCallback(eval_freq=48, n_steps=200, deterministic=False, source=source)
+    callback = AutonomyCallback(
+        eval_freq=48, n_steps=200, deterministic=False, source=source, tags="all"
+    )
     plain = trained_plainly(name)
     watched = CASES[name](tensorboard_log=str(tmp_path)).learn(128, callback)
 

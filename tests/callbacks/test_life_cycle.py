@@ -167,6 +167,7 @@ def test_tags_layout_and_perturbations(tmp_path):
         eval_freq=32,
         n_steps=300,
         history=2,
+        tags="all",
         perturbations=[wrappers.ObservationSwap, mild, wrappers.PatternChange],
         return_drop=True,
         horizon=True,
@@ -188,7 +189,7 @@ def test_tags_layout_and_perturbations(tmp_path):
         "reliance/horizon",
     } <= last.keys()
     [layout] = EventAccumulator(folder).Reload().Tensors("custom_scalars__config__")
-    assert b"A_2 = unique_agent + synergy" in layout.tensor_proto.string_val[0]
+    assert b"A_2 (bits)" in layout.tensor_proto.string_val[0]
 
 
 def test_two_callbacks_beside_an_eval_callback(tmp_path):

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from autonomy_gym.reporting.page import Page
 
+TITLE = "How the agent uses its memory"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
@@ -75,7 +77,8 @@ class Explanation:
         from autonomy_gym.reporting.page import Page
         from autonomy_gym.reporting.reliance_figure import reliance_figures
 
-        page = Page(self.title)
+        page = Page(TITLE)
+        page.paragraph(self.title)
         first, *others = self.sentences
         page.verdict(first.text)
         page.sentences((sentence.text, "") for sentence in others)

@@ -41,7 +41,7 @@ CAPTIONS = {
 GROUPING = (
     "Runs are averaged only within a group. They are one group if they were measured in the same "
     "way, have the same recorded task and agent settings, and differ in their seed. Each sweep "
-    "keeps its groups to itself. A callback's log records neither task nor agent, so it stands "
+    "keeps its groups to itself. A log that lacks some of its task's arguments stands "
     "alone, unless the command's group option has named it as a seed of one experiment."
 )
 ATOMS_NOTE = (
