@@ -51,6 +51,7 @@ class Result:
         measures: The measures with their intervals and diagnostics, if the callback takes them.
         behavior: The measures of the behavioral state, if they were taken.
         run_id: A random name of the training run, to tell apart the models that share a file.
+        setup: The agent, the task and the options of the rollouts, as JSON.
 
     Example:
         >>> from stable_baselines3 import A2C
@@ -69,6 +70,7 @@ class Result:
     measures: Measures | None = None
     behavior: Measures | None = None
     run_id: str = field(default="", compare=False, repr=False)
+    setup: str = field(default="", compare=False, repr=False)
 
 
 class PeriodicCallback(EventCallback):
@@ -140,7 +142,8 @@ class PeriodicCallback(EventCallback):
         import pandas as pd
 
         return pd.DataFrame(
-            {"run": r.run, "timesteps": r.timesteps, **r.labels, **r.values} for r in self.results
+            {"run": r.run, "timesteps": r.timesteps, **r.labels, **r.values, SETUP: r.setup}
+            for r in self.results
         )
 
     def _init_callback(self) -> None:
@@ -162,7 +165,7 @@ class PeriodicCallback(EventCallback):
         self.run = self._curves.latest
 
         description = self._open()
-        self._setup = json.dumps(self._describe_setup()) if self._file else ""
+        self._setup = json.dumps(self._describe_setup())
         result = self._measure(start)
         if result and self._curves.has_point(result.labels, start):
             result = None
@@ -239,7 +242,7 @@ class PeriodicCallback(EventCallback):
     def _log(self, result: Result, guard: Callable[[str], AbstractContextManager[Any]]) -> None:
         """`guard` surrounds the writing of our own files."""
         self.run, change = self._curves.join(result.labels)
-        result = replace(result, run=self.run, run_id=self._curves.run_id)
+        result = replace(result, run=self.run, run_id=self._curves.run_id, setup=self._setup)
         self.results.append(result)
         if change:
             warnings.warn(
@@ -252,7 +255,7 @@ class PeriodicCallback(EventCallback):
         if self._file:
             with guard(str(self.csv_path)):
                 row = {"run_id": result.run_id, **result.labels, **result.values}
-                row[SETUP] = self._setup
+                row[SETUP] = result.setup
                 self._file.append(result.run, result.timesteps, row)
                 # The rows that it had missed are in it now.
                 self.failed_outputs.pop(str(self.csv_path), None)

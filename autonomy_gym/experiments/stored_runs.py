@@ -297,7 +297,9 @@ def _read_sweep(place: Place, name: str, notes: list[str]) -> Iterator[Run]:
             identity=f"seed {run.seed}",
             software=software,
         )
-        yield from runs_in(table, origin, labels)
+        # A job may return a callback's `to_dataframe()`, whose setup differs by seed.
+        is_ours = SETUP in table and "agent_state" in table
+        yield from runs_in(table.drop(columns=SETUP) if is_ours else table, origin, labels)
 
 
 def _flat(fields: Mapping[str, Any], method: str) -> dict[str, Any]:

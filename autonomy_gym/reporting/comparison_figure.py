@@ -14,13 +14,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from autonomy_gym.reporting.cliques import joined_sets
-from autonomy_gym.reporting.plotting import COLORS, literal, panels
+from autonomy_gym.reporting.plotting import GROUP_STYLES, literal, panels
 
 # In inches and points. Four columns with their names fill the width of a page.
 MAX_COLUMNS, PANEL_WIDTH, ROW_HEIGHT, FONT_SIZE = 4, 1.6, 0.24, 8
 NAME_CHARACTERS, CHARACTER_WIDTH = 20, 0.062
 # Rows are named, so no color has to be told from another.
-GROUP_COLORS = [COLORS[n] for n in ("a_star", "a_m", "ntic", "synergy", "unique_agent", "shared")]
+GROUP_COLORS = [style["color"] for style in GROUP_STYLES]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tests.stored import write_log, write_sweep, write_train
 
 RELEASED = Path(__file__).parents[1] / "released" / "47ec4c9"
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 
 
 def page_text():

@@ -181,7 +181,7 @@ def test_an_empty_cell_is_a_missing_value():
         ("autonomy.csv", "\n1,", "\n7,", "format version 7"),
         ("train.yml", "seed: 0", "seed: [", "Cannot read a/train.yml"),
         ("train.yml", "seed: 0", "", "Cannot read a/train.yml.*seed"),
-        ("train.yml", "_version: ", "_version: 9", "upgrade"),
+        ("train.yml", "_version: ", "_version: 9", "Upgrade"),
     ],
 )
 def test_damage_is_named(file, old, new, message):
