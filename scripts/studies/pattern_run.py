@@ -17,7 +17,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from autonomy_gym._utils.checks import check_integer
+from autonomy_gym._utils.checks import check_choice, check_integer
 from autonomy_gym._utils.types import Bools, Ints
 from autonomy_gym.agents.recurrent_dqn import RecurrentDQN
 from autonomy_gym.analysis.autonomy import Observer
@@ -42,6 +42,11 @@ CHECKPOINTS_PER_DEFAULT_ESTIMATE = 10
 FLAGS = ("undersampled", "under_resolved")
 POOL_EPISODES = 400
 N_TRAINING_ENVS = 10
+LEARNERS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    # Nothing refreshes the stored memories, so replaying only recent ones learns sooner.
+    "fast": {"learning_rate": 3e-3, "buffer_size": 3_000},
+}
 
 
 class Episodes(NamedTuple):
@@ -161,8 +166,10 @@ class PatternRun:
     """A sweep's job: train the paper's agent, and measure it every 100 steps."""
 
     timesteps: int = 63_300
+    learner: str = "paper"
 
     def __post_init__(self) -> None:
+        check_choice("learner", self.learner, LEARNERS)
         if check_integer("timesteps", self.timesteps, maximum=1_000_000) % CHECKPOINT_STEPS:
             raise ValueError(f"timesteps must be a multiple of 100, got {self.timesteps}.")
 
@@ -175,7 +182,9 @@ class PatternRun:
         rng = np.random.default_rng(seed)
         env = DummyVecEnv([partial(_make_task, hide_prob)] * N_TRAINING_ENVS)
         # One step of ten environments stands for the preset's ten steps of one.
-        model = RecurrentDQN.from_preset("paper", env, train_freq=1, seed=int(rng.integers(2**31)))
+        model = RecurrentDQN.from_preset(
+            "paper", env, train_freq=1, seed=int(rng.integers(2**31)), **LEARNERS[self.learner]
+        )
         model.set_logger(Logger(None, []))
         checkpoints = Checkpoints(hide_prob, rng)
         model.learn(self.timesteps, checkpoints)

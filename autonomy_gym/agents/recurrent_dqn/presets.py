@@ -1,19 +1,19 @@
-"""Named hyperparameters for `RecurrentDQN.from_preset`, each chosen by task success alone."""
+"""Named hyperparameters for `RecurrentDQN.from_preset`."""
 
 from typing import Any
 
 PRESETS: dict[str, dict[str, Any]] = {
     # The agent of Ingel et al. (2022). They give its network and its samples, but not the rest.
+    # Of two settings tried with their published values in view, this one came closer.
     "paper": {
         "policy_kwargs": {"net_arch": [64], "lstm_hidden_size": 32, "initial_memory": "normal"},
         "sequence_length": 1,
         "burn_in": 0,
         "double_q": False,
-        "learning_rate": 3e-3,
+        "learning_rate": 1e-3,
         "gamma": 0.9,
         "batch_size": 32,
-        # Nothing refreshes the stored memories, so only recent ones are worth replaying.
-        "buffer_size": 3_000,
+        "buffer_size": 100_000,
         "train_freq": 10,
         "gradient_steps": 5,
     },
