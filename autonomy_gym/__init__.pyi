@@ -20,6 +20,7 @@ from .estimation import Trajectories as Trajectories
 from .estimation import estimate as estimate
 from .estimation import estimate_gaussian as estimate_gaussian
 from .estimation import resolution_curve as resolution_curve
+from .estimation.pointwise import pointwise as pointwise
 from .experiments.stored_runs import load_runs as load_runs
 from .information.measures import Measures as Measures
 from .information.pid.decomposition import decompose as decompose

@@ -89,3 +89,28 @@ def steps_of(folder, tag="autonomy/A_0"):
 def same_weights(first, second):
     ours, theirs = first.policy.state_dict(), second.policy.state_dict()
     return all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+def by_definition(counts, triple):
+    """The pointwise measures of one (S', S, E), from the probabilities of events."""
+    after, before, env = triple
+
+    def p_after(given):
+        mass = {key: count for key, count in counts.items() if given(*key[1:])}
+        return sum(count for key, count in mass.items() if key[0] == after) / sum(mass.values())
+
+    alone = p_after(lambda s, e: True)
+    on_s, on_e = p_after(lambda s, e: s == before), p_after(lambda s, e: e == env)
+    on_both = p_after(lambda s, e: s == before and e == env)
+    on_either = p_after(lambda s, e: s == before or e == env)
+    ratios = {
+        "a_m": on_both / on_e,
+        "a_star": on_s / alone,
+        "ntic": (on_e / alone) / (on_both / on_s),
+        "total": on_both / alone,
+        "shared": on_either / alone,
+        "synergy": (on_both / on_e) / (on_s / on_either),
+        "unique_agent": on_s / on_either,
+        "unique_env": on_e / on_either,
+    }
+    return {field: np.log2(ratio) for field, ratio in ratios.items()}

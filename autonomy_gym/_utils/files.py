@@ -1,13 +1,19 @@
-"""Writing files so that a crash leaves no half of one, and telling whether one has changed."""
+"""Writing files so that a crash leaves no half of one, reading them, and noticing changes."""
 
 import hashlib
 import os
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
+
+import numpy as np
+
+from autonomy_gym._utils.types import Array
 
 
 @contextmanager
@@ -30,6 +36,18 @@ def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
         # On a read-only disk even this fails, and would hide the cause.
         with suppress(OSError):
             partial.unlink()
+
+
+def read_arrays(path: str | Path, advice: str) -> dict[str, Array]:
+    """The arrays of an .npz file. Pickles in it are refused."""
+    with Path(path).open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                return {name: np.asarray(archive[name]) for name in archive}
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(
+                f"{path} is truncated, or is not an .npz file of plain arrays ({error}). {advice}"
+            ) from error
 
 
 def digest_of(name: object) -> str | None:

@@ -1,7 +1,5 @@
 """Recorded episodes: checked once, and stored in one file."""
 
-import zipfile
-import zlib
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -9,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from autonomy_gym._utils.files import atomic_write
+from autonomy_gym._utils.files import atomic_write, read_arrays
 from autonomy_gym._utils.types import Array, Bools, Floats, Ints
 from autonomy_gym.estimation.states import tabulate_states, to_numpy
 
@@ -131,16 +129,7 @@ class Trajectories:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read a file that `save` wrote."""
-        with Path(path).open("rb") as file:
-            try:
-                with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                    arrays = {name: np.asarray(archive[name]) for name in archive}
-            except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-                raise ValueError(
-                    f"{path} is truncated, or is not an .npz file of plain arrays ({error}). "
-                    "Save the rollouts again."
-                ) from error
-
+        arrays = read_arrays(path, "Save the rollouts again.")
         if VERSION_KEY not in arrays:
             raise ValueError(
                 f"{path} holds no rollouts saved by autonomy-gym. To measure arrays of your own, "

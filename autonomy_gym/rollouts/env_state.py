@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from autonomy_gym._utils.checks import check_choice
+from autonomy_gym._utils.env_view import ThroughWrappers
 from autonomy_gym.envs.tabular import TabularEnv
 from autonomy_gym.exact.models import tabular_model
 from autonomy_gym.rollouts.environments.batches import Batch, VectorBatch
@@ -68,22 +69,12 @@ def _takes_no_argument(env: Env) -> bool:
 
 def _function_reader(function: Callable[[Any], Any]) -> StateReader:
     def read(batch: Batch, lanes: list[int]) -> list[Any]:
-        states = batch.apply(lambda env: function(_ThroughWrappers(env)), lanes)
+        states = batch.apply(lambda env: function(ThroughWrappers(env)), lanes)
         if states and all(state is None for state in states) and not batch.outcomes:
             raise ValueError("The env_state function returned None. It must return the state.")
         return states
 
     return StateReader(f"function {getattr(function, '__name__', type(function).__name__)}", read)
-
-
-class _ThroughWrappers:
-    """An environment on which `env.x` finds `x` at any depth, as `env.unwrapped.x` does."""
-
-    def __init__(self, env: Env) -> None:
-        self._env = env
-
-    def __getattr__(self, name: str) -> Any:
-        return self._env.get_wrapper_attr(name)
 
 
 def _shows_a_function_of_state(env: Env) -> bool:

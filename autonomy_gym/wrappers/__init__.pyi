@@ -1,3 +1,4 @@
+from .autonomy_reward import AutonomyReward as AutonomyReward
 from .intrinsic_reward import IntrinsicReward as IntrinsicReward
 from .pattern import ObservationSwap as ObservationSwap
 from .pattern import PatternChange as PatternChange

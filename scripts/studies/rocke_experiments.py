@@ -106,7 +106,6 @@ def plan(env: gym.Env[Any, Any]) -> Floats:
 
 def train(env: gym.Env[Any, Any], timesteps: int, seed: int) -> Floats:
     """The action probabilities, by state, that PPO learns."""
-    import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -124,8 +123,15 @@ def train(env: gym.Env[Any, Any], timesteps: int, seed: int) -> Floats:
         seed=seed,
         device="cpu",
     ).learn(timesteps)
+    return action_probabilities(agent)
+
+
+def action_probabilities(agent: Any) -> Floats:
+    """`policy[state, action]` of an actor-critic that observes the state."""
+    import torch
+
     with torch.no_grad():
-        choices: Any = agent.policy.get_distribution(torch.arange(tabular_model(env).n_states))
+        choices = agent.policy.get_distribution(torch.arange(agent.observation_space.n))
     odds = choices.distribution.probs.double().numpy()
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 

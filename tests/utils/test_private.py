@@ -10,7 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from autonomy_gym._utils import private
-from autonomy_gym.rollouts.environments.workers import call_in_workers
+from autonomy_gym._utils.workers import call_in_workers
 from tests.support import RandomEnv
 
 

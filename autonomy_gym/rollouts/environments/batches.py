@@ -13,8 +13,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.util import dict_to_obs, obs_space_info
 
+from autonomy_gym._utils.workers import call_in_workers
 from autonomy_gym.rollouts.environments.layers import Env, is_wrapped, layers, local_envs
-from autonomy_gym.rollouts.environments.workers import call_in_workers
 from autonomy_gym.rollouts.observations import split
 
 Outcome = tuple[float, bool, bool, dict[str, Any]]

@@ -15,6 +15,7 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
+from autonomy_gym._utils.workers import call_in_workers
 from autonomy_gym.envs.making import make_env
 from autonomy_gym.rollouts.environments.copies import Copier, Snapshot, check_engines
 from autonomy_gym.rollouts.environments.layers import (
@@ -26,7 +27,6 @@ from autonomy_gym.rollouts.environments.layers import (
 )
 from autonomy_gym.rollouts.environments.pickling import Allowance, CopyError
 from autonomy_gym.rollouts.environments.shared_state import Scope
-from autonomy_gym.rollouts.environments.workers import call_in_workers
 from autonomy_gym.rollouts.isolation import GENERATOR_TYPES, generator_maker
 
 MAX_LANES = 128

@@ -70,8 +70,11 @@ class TrainingStream:
     def __init__(self, training: VecEnv, shown: Any) -> None:
         """`shown` is what the agent was shown last."""
         self._training, outer = training, vector_layers(training)
-        passed = (*vec_wrappers.INVERTIBLE, *vec_wrappers.BYSTANDERS)
-        self.tapped = next(layer for layer in outer if type(layer) not in passed)
+        self.tapped = next(
+            layer
+            for layer in outer
+            if not (type(layer) in vec_wrappers.INVERTIBLE or vec_wrappers.is_bystander(layer))
+        )
         wrappers = vec_wrappers.wrappers_of(training)
         self.stack = WrapperStack(wrappers[len(vec_wrappers.wrappers_of(self.tapped)) :])
         self.is_memoryless = WrapperStack(wrappers).is_memoryless

@@ -24,6 +24,7 @@ from autonomy_gym._utils.private import last_raw_observation
 from autonomy_gym.rollouts.environments.copies import Snapshot
 from autonomy_gym.rollouts.environments.layers import vector_layers
 from autonomy_gym.rollouts.environments.pickling import Allowance, CopyError
+from autonomy_gym.wrappers.autonomy_reward import AutonomyReward
 
 BYSTANDERS = (VecCheckNan, VecMonitor, VecVideoRecorder)
 MEMORYLESS = (VecExtractDictObs, VecNormalize, VecTransposeImage)
@@ -94,7 +95,12 @@ class WrapperStack:
 
 def wrappers_of(env: Any) -> list[Any]:
     """The vector wrappers that affect the agent, innermost first."""
-    return [layer for layer in vector_layers(env)[-2::-1] if type(layer) not in BYSTANDERS]
+    return [layer for layer in vector_layers(env)[-2::-1] if not is_bystander(layer)]
+
+
+def is_bystander(layer: Any) -> bool:
+    """Whether a frozen agent acts the same without it. Left out, AutonomyReward counts nothing."""
+    return type(layer) in BYSTANDERS or isinstance(layer, AutonomyReward)
 
 
 def was_normalized(model: Any) -> bool:

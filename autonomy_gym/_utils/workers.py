@@ -6,15 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
-from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from autonomy_gym._utils.private import env_of_worker
-from autonomy_gym.rollouts.environments.layers import Env
 
 
-def call_in_workers(
-    venv: SubprocVecEnv, function: Callable[[Env], Any], lanes: list[int]
-) -> list[Any]:
+def call_in_workers(venv: Any, function: Callable[[Any], Any], lanes: list[int]) -> list[Any]:
     """`function(env)` for each lane. Its error is raised here, and the worker lives on."""
     venv.set_attr(_call_on_env.__name__, _call_on_env, lanes)
     replies = venv.env_method(_call_on_env.__name__, cloudpickle.dumps(function), indices=lanes)
