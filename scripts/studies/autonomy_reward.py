@@ -29,6 +29,8 @@ from autonomy_gym.reporting.plotting import panels, save_figure
 from autonomy_gym.wrappers import AutonomyReward, IntrinsicReward
 from scripts.studies.rocke_experiments import action_probabilities
 
+# Worker processes import the module before the colon.
+ENV_ID = "autonomy_gym:autonomy_gym/FoodGrid-v0"
 SIZE, N_ENVS, EPISODE_STEPS = 4, 32, 200
 SETTINGS: dict[str, Any] = {
     "n_steps": 32,
@@ -47,7 +49,7 @@ SMALLEST_DRAWN_SHARE = 0.005
 
 
 def grids(n_envs: int = N_ENVS, **options: Any) -> VecEnv:
-    return make_vec_env("autonomy_gym/FoodGrid-v0", n_envs, env_kwargs={"size": SIZE}, **options)
+    return make_vec_env(ENV_ID, n_envs, env_kwargs={"size": SIZE}, **options)
 
 
 def paid_grids(reward: str) -> VecEnv:
