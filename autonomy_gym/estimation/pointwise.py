@@ -11,7 +11,7 @@ from autonomy_gym.estimation.samples import Samples
 from autonomy_gym.estimation.terms import Triples
 from autonomy_gym.estimation.trajectories import Trajectories
 from autonomy_gym.information.joint import JointTable
-from autonomy_gym.information.pointwise import Margins
+from autonomy_gym.information.pointwise import evaluate, margins_of
 from autonomy_gym.information.step_values import STEP_VALUES, check_step_measure
 
 
@@ -73,9 +73,11 @@ def pointwise(
     example = first_of_each(cell)
     columns = combine(triples.after, triples.stratum), triples.before, triples.env
     after, before, env = (column[example] for column in columns)
-    margins = Margins.of(JointTable(after, before, env, np.bincount(cell).astype(float)))
-    strata = np.bincount(triples.stratum) / len(cell)
-    values = formula(margins._replace(everything=strata[triples.stratum[example]]))
+    margins = margins_of(JointTable(after, before, env, np.bincount(cell).astype(float)))
+    # Every probability is given the stratum, which takes the place of the whole.
+    margins[:, 0] = np.bincount(triples.stratum)[triples.stratum[example]] / len(cell)
+    with one_thread():
+        values = evaluate(formula, margins)
     # A blurred memory has a symbol for each draw of the noise.
     means: Floats = values[cell].reshape(triples.n_draws, -1).mean(axis=0)
     return means

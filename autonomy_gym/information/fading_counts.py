@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from autonomy_gym._utils.types import Floats, Ints
-from autonomy_gym.information.pointwise import Margins
+from autonomy_gym.information.pointwise import MARGINS
 
 Triple: TypeAlias = tuple[int, int, int]
 
@@ -19,8 +19,6 @@ Triple: TypeAlias = tuple[int, int, int]
 MAX_WORTH = 1e50
 # A full table drops the triples whose count has faded to less than this.
 FADED = 1e-12
-# The places in a triple of the variables of each margin, in the order of `Margins`.
-VARIABLES = ((), (0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2))
 
 
 class FadingCounts:
@@ -33,7 +31,7 @@ class FadingCounts:
         """The mass that the latest step has added."""
         self.restore({})
 
-    def add(self, triples: Sequence[Triple]) -> Margins:
+    def add(self, triples: Sequence[Triple]) -> Floats:
         """Count triples that happened at one time, and return their margins with them counted."""
         try:
             rows = [self._rows[triple] for triple in triples]
@@ -46,9 +44,9 @@ class FadingCounts:
             self._worth = 1.0
         else:
             self._worth /= fading
-        places = self._places[rows].T
-        np.add.at(self._masses, places, self._worth)
-        return Margins(*self._masses[places])
+        places = self._places.take(rows, axis=0)
+        np.add.at(self._masses, places.ravel(), self._worth)
+        return self._masses.take(places)
 
     def counts(self) -> dict[Triple, float]:
         """The count of each triple, in which the latest step has added 1."""
@@ -64,7 +62,7 @@ class FadingCounts:
             )
         self._rows: dict[Triple, int] = {}
         self._place_of: dict[tuple[int, ...], int] = {}
-        self._places: Ints = np.zeros((1, len(VARIABLES)), np.intp)
+        self._places: Ints = np.zeros((1, len(MARGINS)), np.intp)
         """For each row, where in `_masses` its margins lie."""
         self._masses: Floats = np.zeros(self._places.size)
         self._worth = 1.0
@@ -77,7 +75,7 @@ class FadingCounts:
             if row == len(self._places):
                 self._places = np.pad(self._places, [(0, row), (0, 0)])
                 self._masses = np.pad(self._masses, (0, len(self._masses)))
-            keys = [(margin, *[triple[i] for i in part]) for margin, part in enumerate(VARIABLES)]
+            keys = [(margin, *[triple[i] for i in part]) for margin, part in enumerate(MARGINS)]
             self._places[row] = [self._place_of.setdefault(k, len(self._place_of)) for k in keys]
         return self._rows[triple]
 

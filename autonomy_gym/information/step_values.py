@@ -1,22 +1,20 @@
-"""The autonomy measures of a single triple (S', S, E)."""
-
-from collections.abc import Callable
+"""The autonomy measures of a single triple (S', S, E), as formulas for `pointwise.evaluate`."""
 
 from autonomy_gym._utils.checks import check_choice
 from autonomy_gym._utils.types import Floats
 from autonomy_gym.information.measures import ATOMS
 from autonomy_gym.information.pid.decomposition import METHODS
-from autonomy_gym.information.pointwise import Margins
+from autonomy_gym.information.pointwise import FROM_1, FROM_2, FROM_BOTH, FROM_EITHER
 
-STEP_VALUES: dict[str, Callable[[Margins], Floats]] = {
-    "a_m": lambda m: m.from_both() - m.from_2(),
-    "a_star": lambda m: m.from_1(),
-    "ntic": lambda m: m.from_1() + m.from_2() - m.from_both(),
-    "total": lambda m: m.from_both(),
-    "shared": lambda m: m.from_either(),
-    "synergy": lambda m: m.from_both() - m.from_1() - m.from_2() + m.from_either(),
-    "unique_agent": lambda m: m.from_1() - m.from_either(),
-    "unique_env": lambda m: m.from_2() - m.from_either(),
+STEP_VALUES: dict[str, Floats] = {
+    "a_m": FROM_BOTH - FROM_2,
+    "a_star": FROM_1,
+    "ntic": FROM_1 + FROM_2 - FROM_BOTH,
+    "total": FROM_BOTH,
+    "shared": FROM_EITHER,
+    "synergy": FROM_BOTH - FROM_1 - FROM_2 + FROM_EITHER,
+    "unique_agent": FROM_1 - FROM_EITHER,
+    "unique_env": FROM_2 - FROM_EITHER,
 }
 
 

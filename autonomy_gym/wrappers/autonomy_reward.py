@@ -20,11 +20,12 @@ from autonomy_gym._utils.checks import check_integer, check_number
 from autonomy_gym._utils.files import atomic_write, read_arrays
 from autonomy_gym._utils.types import Floats
 from autonomy_gym._utils.workers import call_in_workers
-from autonomy_gym.envs.food_grid import FoodGridEnv
+from autonomy_gym.envs.food_grid import N_FOOD_STATES, FoodGridEnv
 from autonomy_gym.information.fading_counts import FadingCounts, Triple
+from autonomy_gym.information.pointwise import evaluate
 from autonomy_gym.information.step_values import STEP_VALUES, check_step_measure
 from autonomy_gym.wrappers.state_numbers import state_number
-from autonomy_gym.wrappers.triple_probe import StateFunction, TripleProbe, take_triple
+from autonomy_gym.wrappers.triple_probe import StateFunction, TripleProbe, take_triples
 
 MAX_HISTORY = 100
 VERSION_KEY, FORMAT_VERSION = "autonomy_gym_counts_version", 1
@@ -51,7 +52,7 @@ class AutonomyReward(VecEnvWrapper):
         pid: `"sx"`. The atoms of `"broja"`, the default elsewhere, have no pointwise form.
         fade_steps: A count falls to 1/e over this many steps, those of all environments together.
             With None, nothing fades.
-        max_triples: The most distinct triples to hold. Each takes under 1 kB.
+        max_triples: The most distinct triples to hold. Each takes under 2 kB.
 
     Raises:
         ValueError: If an argument is missing or out of range, or an atom of BROJA is asked for.
@@ -94,8 +95,8 @@ class AutonomyReward(VecEnvWrapper):
         attach = partial(
             TripleProbe.attach,
             key=self._key,
-            agent_state=_or_default(venv, "agent_state", agent_state, "cell"),
-            env_state=_or_default(venv, "env_state", env_state, "food"),
+            agent_state=_or_default(venv, "agent_state", agent_state, _cell),
+            env_state=_or_default(venv, "env_state", env_state, _food),
         )
         _call_on_each(venv, attach)
         super().__init__(venv)
@@ -109,20 +110,20 @@ class AutonomyReward(VecEnvWrapper):
 
     def step_wait(self) -> Any:
         observations, rewards, dones, infos = self.venv.step_wait()
-        bits = self._count([take_triple(info, self._key) for info in infos], dones)
-        intrinsic = []
+        bits = self._count(take_triples(infos, self._key), dones)
+        weight, task_weight, paid = self.weight, self.task_weight, []
         for info, reward, value in zip(infos, rewards.tolist(), bits.tolist(), strict=True):
             # What a wrapper beneath has added is no part of the task's reward.
             earlier = info.get("intrinsic_reward", 0.0)
             info.setdefault("task_reward", reward - earlier)
-            info["intrinsic_reward"] = earlier + self.weight * value
-            intrinsic.append((1 - self.task_weight) * earlier + self.weight * value)
-        added = np.array(intrinsic, np.result_type(rewards, np.float32))
+            info["intrinsic_reward"] = intrinsic = earlier + weight * value
+            paid.append(task_weight * (reward - earlier) + intrinsic)
+        totals = np.array(paid, np.promote_types(rewards.dtype, np.float32))
         if (normalizer := self._normalizer) is not None:
             # Off-policy algorithms take their reward from there, and would never see ours.
-            task = self.task_weight * normalizer.old_reward
-            normalizer.old_reward = task + normalizer.unnormalize_reward(added)
-        return observations, self.task_weight * rewards + added, dones, infos
+            added = normalizer.unnormalize_reward(totals - task_weight * rewards)
+            normalizer.old_reward = task_weight * normalizer.old_reward + added
+        return observations, totals, dones, infos
 
     def triple_counts(self) -> dict[Triple, float]:
         """The faded count of each (S', S, E). A state that is no whole number shows as a digest."""
@@ -158,7 +159,7 @@ class AutonomyReward(VecEnvWrapper):
         """Count each environment's step, and return its value."""
         formula = STEP_VALUES[self.measure]
         if not self._history:
-            return formula(self._counts.add(triples))
+            return evaluate(formula, self._counts.add(triples))
         complete = {}
         for lane, (after, before, env_state) in enumerate(triples):
             window = self._windows[lane]
@@ -168,7 +169,7 @@ class AutonomyReward(VecEnvWrapper):
             if dones[lane]:
                 window.clear()
         bits = np.zeros(self.num_envs)
-        bits[[*complete]] = formula(self._counts.add([*complete.values()]))
+        bits[[*complete]] = evaluate(formula, self._counts.add([*complete.values()]))
         return bits
 
 
@@ -184,9 +185,9 @@ def _call_on_each(venv: VecEnv, function: Callable[[Any], Any]) -> list[Any]:
     )
 
 
-def _or_default(venv: VecEnv, name: str, function: Any, variable: str) -> StateFunction:
+def _or_default(venv: VecEnv, name: str, function: Any, default: StateFunction) -> StateFunction:
     if function is None and all(_call_on_each(venv, _is_food_grid)):
-        return partial(_read_variable, variable)
+        return default
     if not callable(function):
         raise ValueError(
             f"{name} must be a function of the environment that returns a discrete state, such as "
@@ -199,5 +200,9 @@ def _is_food_grid(env: Any) -> bool:
     return isinstance(env.unwrapped, FoodGridEnv)
 
 
-def _read_variable(name: str, env: Any) -> Any:
-    return env.unwrapped.get_variables()[name]
+def _cell(grid: Any) -> Any:
+    return grid.unwrapped.get_state() // N_FOOD_STATES
+
+
+def _food(grid: Any) -> Any:
+    return grid.unwrapped.get_state() % N_FOOD_STATES

@@ -5,6 +5,8 @@ import hashlib
 from collections import deque
 from collections.abc import Mapping, Set
 from enum import Enum
+from functools import lru_cache
+from math import isnan
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,11 +15,26 @@ import numpy as np
 # A larger array is read as bytes, which is faster than number by number.
 LARGEST_SPELLED_ARRAY = 32
 LARGEST_EXACT_INTEGER, INT64_LIMIT = 2**53, 2**63
+NUMPY_TYPES, SEQUENCE_TYPES = (np.ndarray, np.generic), (tuple, list, deque)
 HOLDS_NAN = "it holds NaN, which equals nothing. Give what is missing a value, such as None."
 
 
 def state_number(state: Any) -> int:
     """A whole number stands for itself. Anything else gets a 64-bit digest of its value."""
+    if type(state) is int and -INT64_LIMIT <= state < INT64_LIMIT:
+        return state
+    is_small_array = isinstance(state, NUMPY_TYPES) and state.size <= LARGEST_SPELLED_ARRAY
+    if is_small_array and state.dtype.kind in "biuf":
+        return _array_number(state.tobytes(), state.dtype, state.shape)
+    return _number(state)
+
+
+@lru_cache(maxsize=4096)
+def _array_number(data: bytes, dtype: np.dtype[Any], shape: tuple[int, ...]) -> int:
+    return _number(np.frombuffer(data, dtype).reshape(shape))
+
+
+def _number(state: Any) -> int:
     value = _plain(state)
     if type(value) is int and -INT64_LIMIT <= value < INT64_LIMIT:
         return value
@@ -29,14 +46,14 @@ def _plain(state: Any) -> Any:
     """The state in built-in types, such that equal states have the same `repr`."""
     if type(state) in (int, str, bytes) or state is None:
         return state
-    if isinstance(state, tuple | list | deque):
+    if isinstance(state, SEQUENCE_TYPES):
         return [part if type(part) is int else _plain(part) for part in state]
-    if isinstance(state, np.ndarray | np.generic):
+    if isinstance(state, NUMPY_TYPES):
         return _plain(state.tolist()) if state.size <= LARGEST_SPELLED_ARRAY else _digest(state)
     if isinstance(state, Integral):
         return int(state)
     if isinstance(state, Real):
-        if np.isnan(number := float(state)):
+        if isnan(number := float(state)):
             raise ValueError(HOLDS_NAN)
         return int(number) if number.is_integer() else number
     if isinstance(state, Enum):

@@ -4,6 +4,7 @@ With `weight=0` the wrapper does all its work and training stays the same. The t
 turns, a rollout and its update at a time, so that other load on the machine falls on both.
 """
 
+import gc
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -36,6 +37,8 @@ def cpu_time() -> float:
 def training(case: str, make: Any, n_rounds: int, settings: Any, **states: Any) -> Row:
     venvs = AutonomyReward(make(), weight=0, **states), make()
     agents = [PPO("MlpPolicy", venv, seed=0, **settings).learn(1) for venv in venvs]
+    # A full collection of what importing left behind takes 0.2 s, and would fall on either agent.
+    gc.collect()
     seconds = np.zeros(2)
     for _ in range(n_rounds):
         for index, agent in enumerate(agents):

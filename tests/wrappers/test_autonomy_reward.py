@@ -32,6 +32,7 @@ from autonomy_gym.envs.food_grid import FoodGridEnv
 from autonomy_gym.exact.planning import policy_chain
 from autonomy_gym.information.fading_counts import FadingCounts
 from autonomy_gym.information.measures import FIELDS
+from autonomy_gym.information.pointwise import FROM_BOTH, evaluate
 from autonomy_gym.wrappers import AutonomyReward, IntrinsicReward
 from autonomy_gym.wrappers.state_numbers import state_number
 from tests.support import by_definition, same_weights
@@ -252,7 +253,7 @@ def test_a_full_table_forgets_only_what_has_faded():
     small, large = FadingCounts(3, max_triples=50), FadingCounts(3, max_triples=10**6)
     for step in range(3000):
         triples = [(step // 20, step // 30, step % 3)]
-        ours, theirs = (counts.add(triples).from_both() for counts in (small, large))
+        ours, theirs = (evaluate(FROM_BOTH, counts.add(triples)) for counts in (small, large))
         assert ours == pytest.approx(theirs, abs=1e-9)
     assert len(small.counts()) <= 50 < len(large.counts()) / 10
 
@@ -314,3 +315,13 @@ def test_bad_arguments_are_named_and_leave_the_environments_alone(options, messa
     with pytest.raises(ValueError, match=message):
         AutonomyReward(**{"venv": venv, **STATES, **options})
     assert "step" not in vars(venv.envs[0])
+
+
+def test_no_triple_spans_a_reset_from_outside():
+    venv = AutonomyReward(rings(1), **STATES, fade_steps=None)
+    venv.reset()
+    happened = Counter()
+    for _ in range(50):
+        happened[venv.step(np.ones(1))[3][0]["triple"]] += 1
+        venv.env_method("reset")
+    assert venv.triple_counts() == happened

@@ -4,9 +4,9 @@ It is the mean of log p(t | S1 = s1 or S2 = s2) − log p(t) over the triples, a
 """
 
 from autonomy_gym.information.joint import JointTable
-from autonomy_gym.information.pointwise import Margins
+from autonomy_gym.information.pointwise import FROM_EITHER, evaluate, margins_of
 
 
 def shared_information(table: JointTable) -> float:
-    margins = Margins.of(table)
-    return float((margins.t_s1_s2 * margins.from_either()).sum())
+    margins = margins_of(table)
+    return float((margins[:, -1] * evaluate(FROM_EITHER, margins)).sum())
