@@ -67,6 +67,7 @@ def test_the_paper_preset_is_the_papers_agent():
     shapes = [tuple(p.shape) for p in model.q_net.parameters() if p.ndim == 2]
     assert shapes == [(64, 3), (4 * 32, 64), (4 * 32, 32), (2, 32)]
     assert (model.sequence_length, model.burn_in, model.double_q) == (1, 0, False)
+    assert (model.learning_rate, model.buffer_size) == (1e-3, 100_000)
     memory = np.array(model.initial_state(1000))
     assert memory.shape == (2, 1, 1000, 32)
     assert (memory.mean(), memory.std()) == pytest.approx((0, 1), abs=0.02)
