@@ -41,7 +41,8 @@ class AutonomyCallback(PeriodicCallback):
     Args:
         eval_env: An id, a factory, an environment or a vector environment to measure on. By
             default, copies of the training environment.
-        eval_freq: Timesteps between measurements. By default there are about 50 in a run.
+        eval_freq: Timesteps between measurements. By default a run has one for every 20,000
+            timesteps, but at least 10 and at most 50.
         source: "rollouts" plays the frozen policy. "training" steps no environment: it replays the
             latest steps of training through that policy. "auto" does so where it cannot copy.
         tags: "core" gives TensorBoard the few scalars that matter most, and "all" every value.

@@ -35,7 +35,8 @@ class EmpowermentCallback(PeriodicCallback):
 
     Args:
         eval_env: As for `AutonomyCallback`. It is needed if the training one cannot be copied.
-        eval_freq: Timesteps between measurements. By default there are about 50 in a run.
+        eval_freq: Timesteps between measurements. By default a run has one for every 20,000
+            timesteps, but at least 10 and at most 50.
         horizon: The number of actions in a sequence.
         n_steps: The most steps to play, as for `measure`.
         n_episodes: The most episodes to play.

@@ -7,7 +7,8 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from autonomy_gym._utils.private import final_timestep
 
-DEFAULT_MEASUREMENTS = 50
+# By default a run gets a measurement for each of so many timesteps, within these bounds.
+TIMESTEPS_FOR_EACH, FEWEST, MOST = 20_000, 10, 50
 
 
 class Schedule:
@@ -19,7 +20,8 @@ class Schedule:
         if isinstance(model, OnPolicyAlgorithm):
             rollout = model.n_steps * model.n_envs
             span = ceil(span / rollout) * rollout
-        self._period = period or max(1, ceil(span / DEFAULT_MEASUREMENTS))
+        n_measurements = min(max(span // TIMESTEPS_FOR_EACH, FEWEST), MOST)
+        self._period = period or max(1, ceil(span / n_measurements))
         self._latest = model.num_timesteps
         self._postponed: int | None = None
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from autonomy_gym._utils.types import Bools, Floats, Ints
+from autonomy_gym._utils.types import Array, Bools, Floats, Ints
 from autonomy_gym.estimation import EstimationWarning
 from autonomy_gym.rollouts.adapters.responses import distance
 from autonomy_gym.rollouts.adapters.state_layout import stack_rows
@@ -17,6 +17,7 @@ from autonomy_gym.rollouts.replay import RecordedSteps, advance
 
 Target = Literal["memory", "observation"]
 STEPS_BETWEEN_THINNINGS = 1_000_000
+FIRST_UNITS = 32
 
 
 @dataclass
@@ -65,15 +66,25 @@ def follow(
         yield followed, distance(response, changed).astype(float)
 
         lag += 1
-        real, altered = np.split(stack_rows([real, altered]), 2)
-        # Two memories that agree to rounding have forgotten the change.
-        rounding = 1e-6 if real.dtype.kind == "f" else 0
-        differs = (
-            (np.abs(real - altered) > rounding * np.abs(real)) if rounding else real != altered
-        )
-        goes_on = differs.any(axis=1) & (recorded.steps_after[now] > 0)
+        if real.shape != altered.shape:
+            real, altered = np.split(stack_rows([real, altered]), 2)
+        goes_on = _still_differ(real, altered) & (recorded.steps_after[now] > 0)
         goes_on &= is_wanted(lag, origins[followed])
         followed, real, altered = followed[goes_on], real[goes_on], altered[goes_on]
+
+
+def _still_differ(real: Array, altered: Array) -> Bools:
+    """By row. Two memories that agree to rounding have forgotten the change."""
+
+    def differ(first: Array, second: Array) -> Bools:
+        is_float = first.dtype.kind == "f"
+        units = np.abs(first - second) > 1e-6 * np.abs(first) if is_float else first != second
+        return np.asarray(units.any(axis=1))
+
+    # Most rows show it in their first few units.
+    found = differ(real[:, :FIRST_UNITS], altered[:, :FIRST_UNITS])
+    found[~found] = differ(real[~found], altered[~found])
+    return found
 
 
 def donors_at_any_step(recorded: RecordedSteps, receivers: Ints, rng: np.random.Generator) -> Ints:

@@ -48,7 +48,7 @@ EnvId = Annotated[str, typer.Option(help="A Gymnasium id.")]
 Agent = Annotated[str, typer.Option(metavar="recurrent-ppo|recurrent-dqn", help="The algorithm.")]
 Steps = Annotated[int | None, typer.Option(help="Timesteps of a run. [default: the preset's]")]
 EvalFreq = Annotated[
-    int | None, typer.Option(help="Timesteps between measurements. [default: 50 in a run]")
+    int | None, typer.Option(help="Timesteps between measurements. [default: 10 to 50 in a run]")
 ]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace earlier results of this command.")

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from autonomy_gym.exact import Controller
 from autonomy_gym.rollouts.adapters.base import Adapter, Agent
 from autonomy_gym.rollouts.adapters.controller import ControllerAdapter
-from autonomy_gym.rollouts.adapters.sb3 import QLearnerAdapter, Sb3Adapter, StockLstmAdapter
+from autonomy_gym.rollouts.adapters.sb3 import QLearnerAdapter, Sb3Adapter, StockActorAdapter
 from autonomy_gym.rollouts.adapters.stacked import StackedAdapter
 from autonomy_gym.rollouts.frames import FrameStack
 from autonomy_gym.rollouts.observations import pack
@@ -25,7 +25,7 @@ def adapt(model: Agent, venv: VecEnv, shown: Any, stack: FrameStack | None = Non
     elif isinstance(model, BaseAlgorithm) and hasattr(model, "exploration_rate"):
         kind = QLearnerAdapter
     elif isinstance(model, BaseAlgorithm | BasePolicy):
-        kind = StockLstmAdapter if StockLstmAdapter.serves(model) else Sb3Adapter
+        kind = StockActorAdapter if StockActorAdapter.serves(model) else Sb3Adapter
     core = kind(model, venv.action_space, pack(shown)[:1].copy())
     if stack is None:
         return core

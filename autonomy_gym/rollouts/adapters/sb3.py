@@ -1,5 +1,6 @@
 """The models and policies of Stable-Baselines3 and sb3-contrib."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from gymnasium import spaces
 from sb3_contrib.common.recurrent import policies
 from scipy.special import softmax
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.policies import BaseModel
+from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
 
 from autonomy_gym._utils.exploration import epsilon_greedy
 from autonomy_gym._utils.lstm import lstm_step
@@ -74,20 +75,20 @@ class QLearnerAdapter(Sb3Adapter):
         return actions, state
 
 
-class StockLstmAdapter(Sb3Adapter):
-    """A stock actor of RecurrentPPO or `MemoryPolicy`, with discrete actions, stepped by layers.
+class StockActorAdapter(Sb3Adapter):
+    """A stock actor-critic policy or `MemoryPolicy`, with discrete actions, stepped by layers.
 
-    On small networks, most of `predict`'s time goes to sequence handling and to building a torch
-    distribution. A single step needs neither, and is about four times faster without them.
+    On small networks, most of `predict`'s time goes to setting each layer's mode, to sequence
+    handling and to building a torch distribution. A step is about four times faster without them.
     """
 
     @classmethod
     def serves(cls, model: Any) -> bool:
         policy = cls._predictor_of(model)
         return (
-            isinstance(policy, policies.RecurrentActorCriticPolicy)
+            isinstance(policy, ActorCriticPolicy)
             and _is_from_library(type(policy))
-            and "predict" not in vars(policy)
+            and not any(inspect.isfunction(getattr(type(policy), n, None)) for n in vars(policy))
             and isinstance(policy.action_space, spaces.Discrete)
         )
 
@@ -105,18 +106,30 @@ class StockLstmAdapter(Sb3Adapter):
 
     def _logits(self, observations: Any, state: Any, starts: Bools) -> tuple[Array, Any]:
         policy = self.predictor
+        features = BaseModel.extract_features(
+            policy, self._tensor(observations), policy.pi_features_extractor
+        )
+        if state is not None:
+            features, state = self._remember(features, state, starts)
+        logits = policy.action_net(policy.mlp_extractor.forward_actor(features))
+        return logits.cpu().numpy(), state
+
+    def _tensor(self, observations: Any) -> Any:
+        """The policy's own way searches for its device at each call, and is needed for images."""
+        if isinstance(observations, np.ndarray) and observations.ndim <= 2:
+            return torch.as_tensor(observations, device=self.predictor.action_net.weight.device)
+        return self.predictor.obs_to_tensor(observations)[0]
+
+    def _remember(self, features: Any, state: Any, starts: Bools) -> tuple[torch.Tensor, Any]:
         # `MemoryPolicy` packs the state of any cell as an LSTM's.
-        form = getattr(policy, "state_format", None)
+        form = getattr(self.predictor, "state_format", None)
         state = form.pack(state) if form else state
         if starts.any():
             state = [part * ~starts[:, None] for part in state]
-        tensor, _ = policy.obs_to_tensor(observations)
-        features = BaseModel.extract_features(policy, tensor, policy.pi_features_extractor)
         hidden, cell = (torch.as_tensor(part, device=features.device) for part in state)
-        outputs, memory = lstm_step(policy.lstm_actor, features, (hidden, cell))
-        logits = policy.action_net(policy.mlp_extractor.forward_actor(outputs))
+        outputs, memory = lstm_step(self.predictor.lstm_actor, features, (hidden, cell))
         state = tuple(part.cpu().numpy() for part in memory)
-        return logits.cpu().numpy(), form.unpack(state) if form else state
+        return outputs, form.unpack(state) if form else state
 
 
 def _is_from_library(code: Any) -> bool:

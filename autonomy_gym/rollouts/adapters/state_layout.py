@@ -83,10 +83,10 @@ class StateLayout:
         form = list(self._forms.values())[self.forms_of(rows[:1])[0]]
 
         def refill(path: Path, like: Any) -> Any:
-            part = np.moveaxis(rows[:, form.columns[path]], 0, self._axis(path))
+            part = np.moveaxis(rows.take(form.columns[path], axis=1), 0, self._axis(path))
             if isinstance(like, torch.Tensor):
                 return torch.tensor(part, dtype=like.dtype, device=like.device).contiguous()
-            return np.array(part, dtype=like.dtype, order="C")
+            return np.asarray(part, dtype=like.dtype, order="C")
 
         return _map_arrays(refill, form.template)
 
