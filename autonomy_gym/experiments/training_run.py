@@ -25,6 +25,7 @@ COLUMNS = {
     "reliance/peak_action_shift": "peak_action_shift",
     "interval/peak_action_shift_low": "peak_action_shift_low",
     "interval/peak_action_shift_high": "peak_action_shift_high",
+    "reliance/largest_action_shift": "largest_action_shift",
     "behavior/A_0": "behavior_a_m",
     "behavior/A_star": "behavior_a_star",
     "behavior/NTIC": "behavior_ntic",

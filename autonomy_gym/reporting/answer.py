@@ -136,6 +136,9 @@ def answer_from_values(values: Mapping[str, float], caveats: Sequence[str] = ())
         if tag.startswith("autonomy/") and tag != "autonomy/total"
     }
     is_flagged = logged.get("diagnostics/undersampled") or logged.get("diagnostics/under_resolved")
+    caveats = caveats or (["The measures are flagged."] if is_flagged else [])
+    if "performance/reward_per_step" in logged and "performance/return" not in logged:
+        caveats = [*caveats, "No episode ended within the measurement, so its end was not seen."]
     has_memory, horizon = logged.get("diagnostics/has_memory"), logged.get("reliance/horizon")
     return answer(
         Evidence(
@@ -147,7 +150,7 @@ def answer_from_values(values: Mapping[str, float], caveats: Sequence[str] = ())
             baseline_return=logged.get("performance/return"),
             horizon=None if horizon is None else int(horizon),
             measures=measures,
-            caveats=caveats or (["The measures are flagged."] if is_flagged else []),
+            caveats=caveats,
         )
     )
 
@@ -167,11 +170,12 @@ def _use(evidence: Evidence) -> tuple[bool | None, str]:
         moved = f"swapping it moves the action by {peak} at the step where it matters most"
         if peak.value > MOVES:
             return True, f"The agent uses its memory: {moved}."
-        if _depends(evidence) and (largest or 0) > BREAKS_TIES:
-            return True, (
-                f"The agent uses its memory, rarely or faintly: {moved}, and by {largest:.2f} at "
-                "the most."
-            )
+        if largest is not None and largest > BREAKS_TIES:
+            moved = f"{moved}, and by {largest:.2f} at the most"
+            if _depends(evidence):
+                return True, f"The agent uses its memory, rarely or faintly: {moved}."
+            if evidence.return_drop is None and largest > MOVES:
+                return None, f"The agent uses its memory rarely or faintly, if at all: {moved}."
         return False, f"The agent does not use its memory: {moved}."
     if mean is None:
         return None, "Whether the agent uses a memory was not measured."

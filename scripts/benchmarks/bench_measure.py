@@ -53,7 +53,9 @@ def run() -> Iterator[Row]:
             ).learn(256)
             for units in (32, 256)
         )
-        cartpole, pendulum = PPO("MlpPolicy", "CartPole-v1"), SAC("MlpPolicy", "Pendulum-v1")
+        # Untrained, the first falls in 9 steps and the second balances for hundreds.
+        cartpole, balancing = (PPO("MlpPolicy", "CartPole-v1", seed=seed) for seed in (1, 0))
+        reactive, pendulum = PPO("MlpPolicy", PATTERN, seed=0), SAC("MlpPolicy", "Pendulum-v1")
         paper = {"n_episodes": 20, "discretizer": ag.Bins(), "agent_state": "hidden"}
         cases = [
             (
@@ -79,6 +81,14 @@ def run() -> Iterator[Row]:
             ("`measure`, 3,000 steps", small, 3000, lambda: ag.measure(small, PATTERN)),
             ("`measure`, 30,000 steps", small, 30_000, lambda: ag.measure(small, PATTERN, 30_000)),
             ("`measure`, PPO on CartPole", cartpole, 3000, lambda: ag.measure(cartpole, None)),
+            (
+                "`measure`, the same in long episodes",
+                balancing,
+                3000,
+                lambda: ag.measure(balancing, None),
+            ),
+            ("`measure`, PPO on the pattern", reactive, 3000, lambda: ag.measure(reactive, None)),
+            ("callback, PPO on the pattern", reactive, 3000, callback_job(reactive)),
             ("`measure`, SAC on Pendulum", pendulum, 3000, lambda: ag.measure(pendulum, None)),
             (
                 "`measure`, behavior, 3,000 steps",

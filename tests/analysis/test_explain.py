@@ -136,6 +136,8 @@ def test_the_page_is_whole_and_names_stay_text(tmp_path):
         ({"reliance/peak_action_shift": 0.5, "reliance/action_shift": 0.01}, True),
         ({"reliance/peak_action_shift": 0.01}, False),
         ({"diagnostics/has_memory": 0}, False),
+        # Few long episodes show no peak, though the one step that decides has moved.
+        ({"reliance/peak_action_shift": 0.001, "reliance/largest_action_shift": 1}, None),
         # A mean alone, as in a log of version 0.1.0, can show use but never rule it out.
         ({"reliance/action_shift": 0.3}, True),
         ({"reliance/action_shift": 0.01}, None),

@@ -17,6 +17,7 @@ from autonomy_gym import wrappers
 from autonomy_gym.callbacks import AutonomyCallback, StopTrainingOnThreshold
 from autonomy_gym.callbacks.periodic import MeasurementFailedWarning
 from autonomy_gym.callbacks.results_file import ResultsFile
+from autonomy_gym.callbacks.schedule import Schedule
 from autonomy_gym.estimation import EstimationWarning, Estimator, Trajectories
 from tests.support import PATTERN, RandomEnv, scalars, small_lstm, steps_of
 
@@ -40,10 +41,18 @@ def test_the_schedule_counts_timesteps(n_envs):
     assert timesteps(callback) == [0, 60, 120, 180, 200]
 
 
-def test_about_fifty_measurements_by_default_also_when_a_rollout_overshoots():
+def test_ten_measurements_in_a_short_run_also_when_a_rollout_overshoots():
     callback = quick()
     PPO("MlpPolicy", PATTERN, n_steps=250, batch_size=250, n_epochs=1).learn(100, callback)
-    assert timesteps(callback) == list(range(0, 251, 5))
+    assert timesteps(callback) == list(range(0, 251, 25))
+
+
+@pytest.mark.parametrize(("length", "n_due"), [(10**5, 9), (6 * 10**5, 29), (10**7, 49)])
+def test_longer_runs_get_up_to_fifty(length, n_due):
+    model = agent()
+    model._setup_learn(length)
+    schedule = Schedule(model, None)
+    assert sum(schedule.due(step) is not None for step in range(1000, length, 1000)) == n_due
 
 
 def test_the_last_point_is_the_trained_policy():
