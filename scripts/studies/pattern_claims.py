@@ -55,6 +55,21 @@ def correlations(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def partial_correlations(table: pd.DataFrame) -> pd.DataFrame:
+    """Claim 4's ρ with clean success regressed out of both sides, by `hide_prob` and as a mean."""
+    x, y = PAIRS["4"]
+    rows = []
+    for (estimator, pid), part, weights in _estimates(table):
+        xy, xz, yz = (
+            _correlations(part, weights, *pair) for pair in ((x, y), (x, "success"), (y, "success"))
+        )
+        rhos = (xy - xz * yz) / np.sqrt((1 - xz**2) * (1 - yz**2))
+        for hide_prob, values in rhos.assign(mean=rhos.mean(axis=1)).items():
+            keys = {"estimator": estimator, "pid": pid, "hide_prob": hide_prob}
+            rows.append(keys | _with_interval(values, weights.shape[1]))
+    return pd.DataFrame(rows)
+
+
 def _estimates(table: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame, Floats]]:
     """Each estimator's rows, and how often each seed counts: once, then as in each resample."""
     for key, part in table.groupby(["estimator", "pid"]):

@@ -10,8 +10,8 @@ from autonomy_gym.analysis.autonomy import record_trajectories
 from autonomy_gym.information.measures import FIELDS
 from autonomy_gym.reporting.sweep_figures import sweep_figures
 from autonomy_gym.reporting.sweep_summary import final_values, mean_and_margin
-from scripts.studies import pattern_study
-from scripts.studies.pattern_claims import correlations, judge_claims
+from scripts.studies import pattern_study, pattern_summary
+from scripts.studies.pattern_claims import correlations, judge_claims, partial_correlations
 from scripts.studies.pattern_run import Checkpoints, PatternRun
 from tests.support import PATTERN
 
@@ -77,16 +77,20 @@ def test_a_run_follows_the_protocol_and_its_seed():
     assert table.loc[5, list(FIELDS)].to_dict() == pytest.approx(expected, abs=1e-6)
 
 
-def test_the_script_runs_draws_and_summarizes(tmp_path, monkeypatch):
+def test_the_script_runs_draws_and_summarizes_both_learners(tmp_path, monkeypatch):
     drawn = []
-    monkeypatch.setattr(pattern_study, "HIDE_PROBS", [0.0, 1.0])
-    monkeypatch.setattr(pattern_study, "PatternRun", lambda steps: PatternRun(200))
+    monkeypatch.setattr(pattern_study, "HIDE_PROBS", [0.9])
+    monkeypatch.setattr(pattern_study, "QUICK_TIMESTEPS", 700)
     monkeypatch.setattr(pattern_study, "plot", drawn.append)
     pattern_study.main(tmp_path, quick=True, workers=1)
-    assert drawn == [tmp_path]
-    # Two values and two seeds, by three estimators.
-    assert len(pd.read_csv(tmp_path / "summary" / "final.csv")) == 12
-    assert len(pd.read_csv(tmp_path / "summary" / "claims.csv")) == 6 * 3
+    assert drawn == [tmp_path / "paper", tmp_path / "fast"]
+    final = pd.read_csv(tmp_path / "summary" / "final.csv")
+    # Two seeds by three estimators.
+    assert final["learner"].tolist() == ["paper"] * 6 + ["fast"] * 6
+    assert final["total"][:6].tolist() != final["total"][6:].tolist()
+    assert len(pd.read_csv(tmp_path / "summary" / "claims.csv")) == 2 * 6 * 3
+    assert "3.00 ± 0.75" in (tmp_path / "summary" / "tables.md").read_text(encoding="utf-8")
+    assert (tmp_path / "summary" / "learners.png").exists()
 
 
 def made_up_study(sign=1, synergy=0.0, behavior=1.0):
@@ -140,6 +144,36 @@ def test_the_summaries_agree_with_scipy():
     assert (mean - margin, mean + margin) == pytest.approx(
         tuple(stats.ttest_1samp(finals, 0).confidence_interval())
     )
+
+
+def test_the_partial_correlation_is_that_of_the_residuals():
+    table = made_up_study()
+    table[["unique_agent", "noise_success"]] += table[["success"]].to_numpy() * [2, -1]
+    expected = []
+    for _, part in table.groupby("hide_prob"):
+        control, pair = np.vander(part["success"], 2), part[["unique_agent", "noise_success"]]
+        expected.append((pair - control @ np.linalg.lstsq(control, pair)[0]).corr().iloc[0, 1])
+    found = partial_correlations(table)
+    assert found["hide_prob"].tolist() == [0.0, 0.5, 0.9, "mean"]
+    assert found["value"].tolist() == pytest.approx([*expected, np.mean(expected)])
+    assert expected == pytest.approx([0.25, 0.5, 0.7], abs=0.06)
+
+
+def test_each_run_counts_once_in_a_band_of_success():
+    runs = {"seed": [0, 0, 0, 1, 1], "success": [1, 0.99, 0.98, 1, 0.5], "a_m": [1, 3, 7, 4, 9]}
+    table = pd.DataFrame(runs).assign(hide_prob=0.9, estimator="bins", pid="broja")
+    found = pattern_summary.by_success(pd.concat([table, table.assign(hide_prob=0.1, a_m=0)]))
+    assert found[["success", "a_m", "runs"]].to_numpy().tolist() == [
+        ["below 0.7", 9, 1],
+        ["0.9 to 0.99", 7, 1],
+        ["0.99 and above", 3, 2],
+    ]
+
+
+def test_the_published_values_are_the_authors(reference):
+    authors = pd.read_csv(reference / "pattern_published.csv", index_col=["measure", "hide_prob"])
+    for name, ours in pattern_summary.PUBLISHED.items():
+        np.testing.assert_allclose(ours, authors.loc[name, ["mean", "sd"]])
 
 
 def test_the_final_values_are_the_papers_last_ten_checkpoints():
