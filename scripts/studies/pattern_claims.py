@@ -63,7 +63,8 @@ def partial_correlations(table: pd.DataFrame) -> pd.DataFrame:
         xy, xz, yz = (
             _correlations(part, weights, *pair) for pair in ((x, y), (x, "success"), (y, "success"))
         )
-        rhos = (xy - xz * yz) / np.sqrt((1 - xz**2) * (1 - yz**2))
+        unexplained = (1 - xz**2) * (1 - yz**2)
+        rhos = (xy - xz * yz) / np.sqrt(unexplained.where(unexplained > 1e-6))
         for hide_prob, values in rhos.assign(mean=rhos.mean(axis=1)).items():
             keys = {"estimator": estimator, "pid": pid, "hide_prob": hide_prob}
             rows.append(keys | _with_interval(values, weights.shape[1]))

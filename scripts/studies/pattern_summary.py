@@ -17,7 +17,7 @@ from scripts.studies.pattern_claims import correlations, judge_claims, partial_c
 
 HIDE_PROBS = [tenths / 10 for tenths in range(11)]
 # Figure 9 of Ingel et al. (2022), from the result files at github.com/antiingel/RL-agent-autonomy.
-# For each `hide_prob`: the mean over 30 seeds and the standard deviation of A_0, the total and NTIC.
+# By `hide_prob`: the mean and standard deviation over 30 seeds of A_0, the total and NTIC.
 _FIGURE_9 = np.array(
     [
         [0.2546, 0.2691, 1.3394, 0.3714, 0.6099, 0.4791],

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.envs.box2d import LunarLander
 from sb3_contrib import ARS
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -325,3 +326,11 @@ def test_no_triple_spans_a_reset_from_outside():
         happened[venv.step(np.ones(1))[3][0]["triple"]] += 1
         venv.env_method("reset")
     assert venv.triple_counts() == happened
+
+
+def test_a_simulator_without_wrappers_can_still_be_copied():
+    states = {"agent_state": lambda env: round(env.lander.position.y), "env_state": lambda env: 0}
+    venv = AutonomyReward(DummyVecEnv([LunarLander]), **states)
+    venv.reset()
+    assert ag.measure(PPO("MlpPolicy", venv), None, n_steps=100).source == "rollouts"
+    assert not venv.triple_counts()

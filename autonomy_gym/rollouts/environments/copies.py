@@ -155,11 +155,12 @@ def _engine_of(original: Any) -> dict[str, Any]:
     env = layers(original)[-1]
     if not isinstance(env, EzPickle):
         return {}
-    engine = {}
+    # What merely points back at the environment is no part of its engine.
+    engine, owner = {}, frozenset([id(env)])
     for name, value in vars(env).items():
         try:
             if is_mutable_data(value):
-                Pickler(SharedVariables(), [], Allowance()).dumps(value)
+                Pickler(SharedVariables(), [], Allowance(), left_out=owner).dumps(value)
         except CopyError:
             engine[name] = value
     return engine
