@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 DEMO := runs/demo_$(shell date +%Y-%m-%d_%H-%M-%S)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark
 
 demo: .venv/.runtime
 	$(BIN)/autonomy-gym train --out $(DEMO)
@@ -17,6 +17,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# mkdocstrings formats the signatures with the ruff that it finds on the PATH.
+docs: .venv/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" mkdocs build --strict
 
 benchmark: .venv/.dev
 	$(BIN)/python -m scripts.benchmarks

@@ -132,16 +132,19 @@ def estimate(
         memory: An array or tensor `(episodes, T+1, units)`, a list of `(T+1, units)` of any
             lengths, or a single run `(T+1, units)`. Integers are labels, used as they are.
         env_states: The T states that each episode's agent read: numbers, strings, arrays, or
-            tuples and dicts of those. `env_states[t]` takes `memory[t]` to `memory[t + 1]`.
+            tuples, dicts and dataclasses of those. A DataFrame has a state in each row.
+            `env_states[t]` takes `memory[t]` to `memory[t + 1]`.
         discretizer: `Clusters()` by default. `Bins()` is the estimator of Ingel et al.
-        history: m in A_m: how many earlier states count as part of E.
-        pid: `"broja"` or `"sx"`.
+        history: m in A_m: how many earlier states count as part of E, up to 100. Each episode's
+            first m triples are dropped.
+        pid: `"broja"`, or `"sx"`, whose atoms may be negative.
         burn_in: How many steps to drop from the start of each episode.
         seed: The same seed gives the same result.
         condition_on_time: Whether every measure is given the time step, so that a clock reads 0.
+            This needs many episodes.
         intervals: Whether to report 95% intervals. `Bins` is faster without.
         reactive: Whether each memory is by construction a function of the state just read. A_m is
-            then exactly 0, and `env_states` may be None.
+            then exactly 0, and `env_states` may be None. `measure` sets it where it applies.
 
     Returns:
         The eight fields with their intervals, and what they rest on.

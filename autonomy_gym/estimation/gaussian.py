@@ -48,7 +48,7 @@ def estimate_gaussian(
         env_states: As for `estimate`. Numbers are amounts, and strings are names.
         blur: The size of the noise that the memory is seen through, as for `Clusters`. It may be 0
             if the memory has noise of its own in every direction.
-        history: m in A_m: how many earlier states count as part of E.
+        history: m in A_m: how many earlier states count as part of E, up to 100.
 
     Returns:
         All eight fields in bits, with 95% intervals.

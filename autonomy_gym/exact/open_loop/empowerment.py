@@ -35,7 +35,8 @@ class ControlValues:
         bits: The value of each, in the shape of `states`.
         gap: A certified bound on the error. The true maximum lies in [bits, bits + gap].
         distributions: Where asked for, each state's optimal distribution, as a dict from action
-            sequences to their probabilities, the most likely first.
+            sequences to their probabilities, the most likely first. The last may be vanishingly
+            small.
     """
 
     states: Ints
