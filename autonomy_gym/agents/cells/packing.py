@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ class StateFormat:
         """The layers and the units of each of the memory's two arrays."""
         if self.is_pair:
             return self.shapes[0][0], self.shapes[0][1]
-        return 1, math.ceil(sum(map(math.prod, self.shapes)) / 2)
+        n_layers, width = self._joined_shape
+        return n_layers, math.ceil(width / 2)
 
     def zeros(self, n: int) -> tuple[Floats, ...]:
         return tuple(np.zeros(shape, np.float32) for shape in self._shapes_for(n))
@@ -50,30 +52,42 @@ class StateFormat:
         return parts
 
     def pack(self, state: Sequence[Any]) -> tuple[Any, ...]:
-        """The memory for a state of arrays or of tensors."""
+        """The memory for a state of arrays or of tensors. Halves of an odd width overlap."""
         if self.is_pair:
             return tuple(state)
-        join: Any = th.cat if isinstance(state[0], th.Tensor) else np.concatenate
-        rows = [part.swapaxes(0, 1).reshape(part.shape[1], -1) for part in state]
-        # An odd number is made even by repeating the first, which `unpack` drops again.
-        spare = rows[0][:, : sum(row.shape[1] for row in rows) % 2]
-        flat, (_, units) = join([*rows, spare], 1)[None], self.memory_shape
-        return flat[..., :units], flat[..., units:]
+        joined, (_, units) = state[0], self.memory_shape
+        if not self._is_joined:
+            joined = _join([part.swapaxes(0, 1).reshape(1, part.shape[1], -1) for part in state])
+        return joined[..., :units], joined[..., -units:]
 
     def unpack(self, memory: Any) -> tuple[Any, ...]:
         """The state in a memory of arrays or of tensors."""
         if self.is_pair:
             return tuple(memory)
-        join: Any = th.cat if isinstance(memory[0], th.Tensor) else np.concatenate
-        flat, start, state = join([memory[0][0], memory[1][0]], 1), 0, []
-        for shape in self.shapes:
-            end = start + math.prod(shape)
-            state.append(flat[:, start:end].reshape(-1, *shape).swapaxes(0, 1))
-            start = end
-        return tuple(state)
+        joined = _join([memory[0], memory[1][..., self._joined_shape[1] % 2 :]])
+        if self._is_joined:
+            return (joined,)
+        ends = accumulate(map(math.prod, self.shapes), initial=0)
+        return tuple(
+            joined[0, :, start:end].reshape(-1, *shape).swapaxes(0, 1)
+            for (start, end), shape in zip(pairwise(ends), self.shapes, strict=True)
+        )
+
+    @cached_property
+    def _is_joined(self) -> bool:
+        """Whether the state is one array (layers, batch, width), which needs no copy to be cut."""
+        return [len(shape) for shape in self.shapes] == [2]
+
+    @cached_property
+    def _joined_shape(self) -> tuple[int, ...]:
+        return self.shapes[0] if self._is_joined else (1, sum(map(math.prod, self.shapes)))
 
     def _shapes_for(self, n: int) -> list[tuple[int, ...]]:
         return [(first, n, *rest) for first, *rest in self.shapes]
+
+
+def _join(parts: list[Any]) -> Any:
+    return th.cat(parts, -1) if isinstance(parts[0], th.Tensor) else np.concatenate(parts, -1)
 
 
 class PackedCell(nn.Module):
