@@ -9,6 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from autonomy_gym.agents import MemoryPolicy
 from autonomy_gym.agents.cells import CELLS
+from autonomy_gym.experiments.presets import build_model, preset_for
 from scripts.benchmarks.harness import Row
 
 PATTERN = "autonomy_gym/RepeatingPattern-v0"
@@ -32,7 +33,18 @@ def seconds_in_turns(models: list[RecurrentPPO], n_rollouts: int) -> list[float]
     return seconds
 
 
+def demo() -> Row:
+    ours = build_model(PATTERN, anneal=False)
+    names = ("learning_rate", "n_steps", "batch_size", "n_epochs", "gamma", "ent_coef", "seed")
+    options = {name: getattr(ours, name) for name in (*names, "policy_kwargs")}
+    stock = RecurrentPPO("MlpLstmPolicy", build_model(PATTERN).env, **options)
+    n_steps = preset_for(PATTERN).timesteps
+    seconds, baseline = seconds_in_turns([ours, stock], n_steps // ours.batch_size)
+    return Row(f"lstm, the demo's training, {n_steps:,} steps", seconds, "stock LSTM", baseline)
+
+
 def run() -> Iterator[Row]:
+    yield demo()
     for env_id, cells in ((PATTERN, list(CELLS)), ("CartPole-v1", ["lstm"])):
         for size, (n_envs, network, n_rollouts) in SIZES.items():
             choices: list[tuple[Any, dict[str, Any]]] = [("MlpLstmPolicy", network)]

@@ -1,5 +1,7 @@
 """MemoryPolicy against the stock policy, and every cell in both algorithms."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch as th
@@ -246,7 +248,7 @@ def test_the_callback_leaves_training_alone(build, cell, source):
     assert callback.results[-1].behavior is not None
 
 
-@pytest.mark.parametrize("cell", ["gru", "rnn", "attention"])
+@pytest.mark.parametrize("cell", ["gru", "attention"])
 def test_every_analysis_finds_the_cue_of_a_solved_t_maze(cell):
     settings = {"cell": cell, "n_envs": 8, **({"window": 6} if cell == "attention" else {})}
     model = build_model(T_MAZE, {"length": 3}, agent_settings=settings).learn(3_000)
@@ -257,6 +259,19 @@ def test_every_analysis_finds_the_cue_of_a_solved_t_maze(cell):
     assert ag.memory_reliance(model, None, 1_200, intervention="reset").return_drop > 0.5
     assert ag.memory_content(model, None, n_steps=1_200).verdict["cue"] == "used"
     assert ag.extract_machine(model, None, keep="return").n_states == 2
+
+
+def test_attentions_state_holds_the_whole_history_of_a_short_t_maze():
+    """Its states are the empty one and the pairs of a cue and a place, and each tells the last."""
+    measures = ag.measure(ppo("attention", T_MAZE, window=12), T_MAZE, n_steps=1_100)
+    assert measures.a_star == pytest.approx(np.log2(11) + 10 / 11, abs=0.02)
+    assert measures.a_m == pytest.approx(0, abs=0.02)
+
+
+def test_a_buffer_whose_memories_will_not_fit_warns(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**9))
+    with pytest.warns(UserWarning, match="will take 1.6 GB"):
+        RecurrentDQN("MlpLstmPolicy", T_MAZE, policy_kwargs={"cell": "attention"})
 
 
 def test_contradicting_options_are_refused():

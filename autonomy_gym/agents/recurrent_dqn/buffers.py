@@ -1,9 +1,11 @@
 """Replay buffers that keep the agent's memory and hand out stretches of single episodes."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -49,6 +51,13 @@ class SequenceReplayBuffer(ReplayBuffer):
         self.memories = np.zeros((self.buffer_size, self.n_envs, *memory_shape), np.float32)
         self.next_memories = np.zeros(self.memories.shape, np.float32)
         self.episode_ends = np.zeros((self.buffer_size, self.n_envs), bool)
+        # Zeros take no room until they are written, so a shortage would show only in mid-training.
+        if (needed := 2 * self.memories.nbytes) > (free := psutil.virtual_memory().available):
+            warnings.warn(
+                f"The replay buffer's memories will take {needed / 1e9:.1f} GB, and only "
+                f"{free / 1e9:.1f} GB are free. Lower buffer_size, or the cell's size or window.",
+                stacklevel=2,
+            )
 
     def add_memory(self, memory: Floats, next_memory: Floats, dones: Bools) -> None:
         """Complete the transitions that `add` will store next. Memories are (n_envs, 2, ...)."""
