@@ -76,7 +76,7 @@ markdown_extensions:
 
 plugins:
   - search:
-      separator: '[\s\-.,()]+' # So that "explain" finds "ag.explain".
+      separator: '[\s\-.,:=/"()\[\]]+' # So that "explain" finds "ag.explain(model)".
   - offline
   - mkdocstrings:
       handlers:
@@ -87,6 +87,7 @@ plugins:
             docstring_section_style: list
             extensions: [scripts/manual.py:AsInHelp]
             filters: ["!^_"]
+            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -49,7 +49,8 @@ class AutonomyCallback(PeriodicCallback):
             The other outputs get every value in either case.
         perturbations: Wrappers, or functions from an environment to a wrapped one, under each of
             which the success and the return are logged. A dict gives them names.
-        behavior: For a recurrent agent, also log the behavioral measures and the action shifts.
+        behavior: For an agent with a state or a frame stack, also log the behavioral measures and
+            the action shifts.
         return_drop: Also log the return lost when the memory is swapped at every step.
         horizon: Also log the memory horizon.
         csv_path: By default autonomy.csv in the logger's folder.

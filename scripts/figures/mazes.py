@@ -1,4 +1,4 @@
-"""Draw the built-in mazes for docs/maze.md: python -m scripts.figures.mazes"""
+"""Draw the built-in mazes for docs/environments.md: python -m scripts.figures.mazes"""
 
 from pathlib import Path
 
