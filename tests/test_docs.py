@@ -38,6 +38,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 
 @by_page
+def test_every_block_is_well_formed(page):
+    """One that is not would go unrun, and the site would show it as prose."""
+    assert "```" not in BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+@by_page
 def test_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
