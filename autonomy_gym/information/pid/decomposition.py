@@ -79,8 +79,8 @@ def decompose(joint: JointLike, method: str = "broja") -> Decomposition:
         The four atoms in bits, and a bound on their error.
 
     Raises:
-        ValueError: If `joint` is not such a table or is past BROJA's size limit, or if `method`
-            is unknown.
+        ValueError: If `joint` is not such a table, has no mass or a negative or non-finite one, or
+            is past BROJA's size limit, or if `method` is unknown.
         RuntimeError: If no solver can certify BROJA's optimum.
 
     Example:
