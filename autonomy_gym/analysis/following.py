@@ -51,6 +51,7 @@ def follow(
     forgotten, or when it is no longer wanted.
     """
     agent, memories = frozen.agent.for_replay(recorded.memories)
+    agent, inputs = recorded.as_read_by(agent)
     remembered, shown = (donors, origins) if target == "memory" else (origins, donors)
     followed, lag = np.arange(len(origins)), 0
     real, altered = memories[origins], memories[remembered]
@@ -60,9 +61,9 @@ def follow(
         read = now if lag else shown
         # Both meet the same random numbers, so that an agent's own noise moves nothing.
         frozen.reseed(lag)
-        response, real = advance(agent, real, recorded.restarts[now], recorded.observations, now)
+        response, real = advance(agent, real, recorded.restarts[now], inputs, now)
         frozen.reseed(lag)
-        changed, altered = advance(agent, altered, starts, recorded.observations, read)
+        changed, altered = advance(agent, altered, starts, inputs, read)
         yield followed, distance(response, changed).astype(float)
 
         lag += 1

@@ -1,6 +1,6 @@
 """Recorded steps, and the agent's response when it is put back into them or into variations."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -32,6 +32,7 @@ class RecordedSteps:
     step: Ints
     steps_after: Ints
     """How many later steps of the same episode follow."""
+    _features: dict[Adapter, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> Self:
@@ -47,6 +48,18 @@ class RecordedSteps:
             step=step,
             steps_after=np.repeat(lengths, lengths) - 1 - step,
         )
+
+    def as_read_by(self, agent: Adapter) -> tuple[Adapter, Array]:
+        """An agent that responds alike, and its input at each step. A CNN then runs only once."""
+        if (found := agent.encoder()) is None:
+            return agent, self.observations
+        reader, encode = found
+        if agent not in self._features:
+            batches = _batches(self.observations, len(self))
+            self._features[agent] = np.concatenate(
+                [encode(unpack(self.observations[rows])) for rows in batches]
+            )
+        return reader, self._features[agent]
 
     def __len__(self) -> int:
         return len(self.step)
@@ -78,14 +91,17 @@ def advance(
     agent: Adapter, memories: Array, restarts: Bools, observations: Array, shown: Ints
 ) -> tuple[Floats, Array]:
     """The response and the next memory when each memory reads `observations[shown]`."""
-    fitting = MAX_OBSERVATION_BYTES_AT_ONCE // observations[:1].nbytes
-    size = int(np.clip(fitting, 1, MAX_ROWS_AT_ONCE))
     responses, next_memories = [], []
-    for start in range(0, len(memories), size):
-        rows = slice(start, start + size)
+    for rows in _batches(observations, len(memories)):
         held, starts = memories[rows], restarts[rows]
         state = agent.set_memory(held, starts) if agent.is_recurrent else None
         response, state = agent.respond(unpack(observations[shown[rows]]), state, starts)
         responses.append(response)
         next_memories.append(agent.read_memory(state, len(held)) if agent.is_recurrent else held)
     return np.concatenate(responses), stack_rows(next_memories)
+
+
+def _batches(observations: Array, n_rows: int) -> list[slice]:
+    fitting = MAX_OBSERVATION_BYTES_AT_ONCE // observations[:1].nbytes
+    size = int(np.clip(fitting, 1, MAX_ROWS_AT_ONCE))
+    return [slice(start, start + size) for start in range(0, n_rows, size)]

@@ -21,6 +21,8 @@ from autonomy_gym.rollouts.observations import pack, unpack
 
 _DRAWS_COMPARED = 256
 
+Encoder = Callable[[Any], Array]
+
 
 class Agent(Protocol):
     """An SB3 model or policy, or anything else that acts on a batch as they do.
@@ -137,6 +139,10 @@ class Adapter:
     def for_replay(self, memories: Array) -> tuple["Adapter", Array]:
         """The agent and the memories with which to replay steps, free of chance if possible."""
         return self, memories
+
+    def encoder(self) -> tuple["Adapter", Encoder] | None:
+        """If its features are costly: the agent that responds to them, and what computes them."""
+        return None
 
     def modules(self, *, with_holders: bool = True) -> dict[str, torch.nn.Module]:
         """By their path from the network, and also from the object that holds it."""

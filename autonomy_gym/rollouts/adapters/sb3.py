@@ -1,5 +1,6 @@
 """The models and policies of Stable-Baselines3 and sb3-contrib."""
 
+import copy
 import inspect
 from typing import Any
 
@@ -14,7 +15,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
 from autonomy_gym._utils.exploration import epsilon_greedy
 from autonomy_gym._utils.lstm import lstm_step
 from autonomy_gym._utils.types import Array, Bools, Floats
-from autonomy_gym.rollouts.adapters.base import Adapter
+from autonomy_gym.rollouts.adapters.base import Adapter, Encoder
 
 _LIBRARIES = ("autonomy_gym", "sb3_contrib", "stable_baselines3")
 
@@ -76,11 +77,13 @@ class QLearnerAdapter(Sb3Adapter):
 
 
 class StockActorAdapter(Sb3Adapter):
-    """A stock actor-critic policy or `MemoryPolicy`, with discrete actions, stepped by layers.
+    """A stock actor-critic policy or `MemoryPolicy`, stepped by its layers.
 
     On small networks, most of `predict`'s time goes to setting each layer's mode, to sequence
     handling and to building a torch distribution. A step is about four times faster without them.
     """
+
+    _reads_features = False
 
     @classmethod
     def serves(cls, model: Any) -> bool:
@@ -89,36 +92,51 @@ class StockActorAdapter(Sb3Adapter):
             isinstance(policy, ActorCriticPolicy)
             and _is_from_library(type(policy))
             and not any(inspect.isfunction(getattr(type(policy), n, None)) for n in vars(policy))
-            and isinstance(policy.action_space, spaces.Discrete)
+            and isinstance(policy.action_space, spaces.Discrete | spaces.Box)
+            and not policy.squash_output
         )
+
+    def encoder(self) -> tuple[Adapter, Encoder] | None:
+        if not any(True for _ in self.predictor.pi_features_extractor.parameters()):
+            return None
+        reader = copy.copy(self)
+        reader._reads_features = True
+        return reader, lambda observations: self._features(observations).cpu().numpy()
 
     def _act(
         self, observations: Any, state: Any, starts: Bools, deterministic: bool, masks: Array | None
     ) -> tuple[Array, Any]:
         if not deterministic:
             return super()._act(observations, state, starts, deterministic, masks)
-        logits, state = self._logits(observations, state, starts)
-        return logits.argmax(axis=1), state
+        outputs, state = self._outputs(observations, state, starts)
+        if isinstance(space := self.predictor.action_space, spaces.Box):
+            return outputs.reshape(-1, *space.shape).clip(space.low, space.high), state
+        return outputs.argmax(axis=1), state
 
     def _respond(self, observations: Any, state: Any, starts: Bools) -> tuple[Floats, Any]:
-        logits, state = self._logits(observations, state, starts)
+        if isinstance(self.action_space, spaces.Box):
+            return super()._respond(observations, state, starts)
+        logits, state = self._outputs(observations, state, starts)
         return softmax(logits, axis=1)[:, None], state
 
-    def _logits(self, observations: Any, state: Any, starts: Bools) -> tuple[Array, Any]:
-        policy = self.predictor
-        features = BaseModel.extract_features(
-            policy, self._tensor(observations), policy.pi_features_extractor
-        )
+    def _outputs(self, observations: Any, state: Any, starts: Bools) -> tuple[Array, Any]:
+        """The logits, or the mean action."""
+        policy, features = self.predictor, self._features(observations)
         if state is not None:
             features, state = self._remember(features, state, starts)
-        logits = policy.action_net(policy.mlp_extractor.forward_actor(features))
-        return logits.cpu().numpy(), state
+        outputs = policy.action_net(policy.mlp_extractor.forward_actor(features))
+        return outputs.cpu().numpy(), state
 
-    def _tensor(self, observations: Any) -> Any:
-        """The policy's own way searches for its device at each call, and is needed for images."""
+    def _features(self, observations: Any) -> torch.Tensor:
+        policy = self.predictor
+        # The policy's own way searches for its device at each call, but is needed for images.
         if isinstance(observations, np.ndarray) and observations.ndim <= 2:
-            return torch.as_tensor(observations, device=self.predictor.action_net.weight.device)
-        return self.predictor.obs_to_tensor(observations)[0]
+            tensor = torch.as_tensor(observations, device=policy.action_net.weight.device)
+        else:
+            tensor = policy.obs_to_tensor(observations)[0]
+        if self._reads_features:
+            return tensor
+        return BaseModel.extract_features(policy, tensor, policy.pi_features_extractor)
 
     def _remember(self, features: Any, state: Any, starts: Bools) -> tuple[torch.Tensor, Any]:
         # `MemoryPolicy` packs the state of any cell as an LSTM's.
