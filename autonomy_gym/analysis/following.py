@@ -51,6 +51,7 @@ def follow(
     forgotten, or when it is no longer wanted.
     """
     agent, memories = frozen.agent.for_replay(recorded.memories)
+    known = recorded.responses_of(agent) if agent.is_plain_network else None
     agent, inputs = recorded.as_read_by(agent)
     remembered, shown = (donors, origins) if target == "memory" else (origins, donors)
     followed, lag = np.arange(len(origins)), 0
@@ -59,28 +60,34 @@ def follow(
         now = origins[followed] + lag
         starts = recorded.restarts[now if lag else remembered]
         read = now if lag else shown
-        # Both meet the same random numbers, so that an agent's own noise moves nothing.
-        frozen.reseed(lag)
-        response, real = advance(agent, real, recorded.restarts[now], inputs, now)
-        frozen.reseed(lag)
+        if known is not None:
+            response, real = known[now], memories[np.minimum(now + 1, len(memories) - 1)]
+        else:
+            # Both meet the same random numbers, so that an agent's own noise moves nothing.
+            frozen.reseed(lag)
+            response, real = advance(agent, real, recorded.restarts[now], inputs, now)
+            frozen.reseed(lag)
         changed, altered = advance(agent, altered, starts, inputs, read)
         yield followed, distance(response, changed).astype(float)
 
         lag += 1
         if real.shape != altered.shape:
             real, altered = np.split(stack_rows([real, altered]), 2)
-        goes_on = _still_differ(real, altered) & (recorded.steps_after[now] > 0)
+        # A recorded memory was rounded in another batch, which shows in units that are near 0.
+        goes_on = _still_differ(real, altered, least_size=float(known is not None))
+        goes_on &= recorded.steps_after[now] > 0
         goes_on &= is_wanted(lag, origins[followed])
         followed, real, altered = followed[goes_on], real[goes_on], altered[goes_on]
 
 
-def _still_differ(real: Array, altered: Array) -> Bools:
+def _still_differ(real: Array, altered: Array, least_size: float) -> Bools:
     """By row. Two memories that agree to rounding have forgotten the change."""
 
     def differ(first: Array, second: Array) -> Bools:
-        is_float = first.dtype.kind == "f"
-        units = np.abs(first - second) > 1e-6 * np.abs(first) if is_float else first != second
-        return np.asarray(units.any(axis=1))
+        if first.dtype.kind != "f":
+            return np.asarray((first != second).any(axis=1))
+        rounding = 1e-6 * (np.abs(first) + least_size)
+        return np.asarray((np.abs(first - second) > rounding).any(axis=1))
 
     # Most rows show it in their first few units.
     found = differ(real[:, :FIRST_UNITS], altered[:, :FIRST_UNITS])

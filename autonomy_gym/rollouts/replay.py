@@ -33,6 +33,7 @@ class RecordedSteps:
     steps_after: Ints
     """How many later steps of the same episode follow."""
     _features: dict[Adapter, Array] = field(default_factory=dict)
+    _responses: dict[Adapter, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(cls, episodes: list[Episode]) -> Self:
@@ -60,6 +61,14 @@ class RecordedSteps:
                 [encode(unpack(self.observations[rows])) for rows in batches]
             )
         return reader, self._features[agent]
+
+    def responses_of(self, agent: Adapter) -> Floats:
+        """At every step, of the agent that was recorded."""
+        if agent not in self._responses:
+            reader, inputs = self.as_read_by(agent)
+            steps = np.arange(len(self))
+            self._responses[agent], _ = advance(reader, self.memories, self.restarts, inputs, steps)
+        return self._responses[agent]
 
     def __len__(self) -> int:
         return len(self.step)

@@ -52,6 +52,8 @@ class Adapter:
     is_q_learner = False
     is_feed_forward = False
     """Whether it is known to keep nothing from one step to the next."""
+    is_plain_network = False
+    """Whether it is known to respond without chance, from units whose size is about 1."""
 
     def __init__(self, model: Any, action_space: spaces.Space[Any], example: Array) -> None:
         self.model, self.action_space, self.example = model, action_space, example

@@ -83,6 +83,7 @@ class StockActorAdapter(Sb3Adapter):
     handling and to building a torch distribution. A step is about four times faster without them.
     """
 
+    is_plain_network = True
     _reads_features = False
 
     @classmethod
