@@ -43,8 +43,9 @@ class AutonomyReward(VecEnvWrapper):
         measure: `"a_m"`, `"a_star"`, `"ntic"`, `"total"`, or one of SxPID's atoms: `"shared"`,
             `"synergy"`, `"unique_agent"` or `"unique_env"`.
         agent_state: A function of an environment that returns S, such as `lambda env: env.place`.
-            It must take few values: numbers, strings, arrays, or tuples and dicts of those. On
-            FoodGrid the default is the agent's cell.
+            It must take few values: numbers, strings, arrays, or tuples, sets, dicts and
+            dataclasses of those. `env.x` finds `x` beneath any wrappers, and lambdas work with
+            `SubprocVecEnv`. On FoodGrid the default is the agent's cell.
         env_state: The same for E. On FoodGrid the default is the food.
         weight: The reward for each bit.
         task_weight: What the task's reward is multiplied by. 0 pays in the measure alone.
@@ -52,7 +53,8 @@ class AutonomyReward(VecEnvWrapper):
         pid: `"sx"`. The atoms of `"broja"`, the default elsewhere, have no pointwise form.
         fade_steps: A count falls to 1/e over this many steps, those of all environments together.
             With None, nothing fades.
-        max_triples: The most distinct triples to hold. Each takes under 2 kB.
+        max_triples: The most distinct triples to hold. Each takes under 2 kB. A full table drops
+            those that have faded away.
 
     Raises:
         ValueError: If an argument is missing or out of range, or an atom of BROJA is asked for.
