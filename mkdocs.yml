@@ -1,6 +1,7 @@
 site_name: autonomy-gym
 site_description: Does an RL agent run on its own memory, or is it driven by its environment?
 strict: true
+use_directory_urls: false # So that the pages also open as files. Search needs a server.
 hooks: [scripts/manual.py]
 watch: [README.md, CHANGELOG.md, autonomy_gym, callbacks]
 
@@ -62,8 +63,6 @@ theme:
     primary: blue grey
   features: [content.code.copy, navigation.footer, navigation.sections]
 extra_css: [assets/manual.css]
-extra:
-  polyfills: [assets/iframe-worker.js] # Or the offline plugin loads it from a CDN.
 
 markdown_extensions:
   - pymdownx.betterem # Or the stars of two A* make italics.
@@ -77,7 +76,6 @@ markdown_extensions:
 plugins:
   - search:
       separator: '[\s\-.,:=/"()\[\]]+' # So that "explain" finds "ag.explain(model)".
-  - offline
   - mkdocstrings:
       handlers:
         python:

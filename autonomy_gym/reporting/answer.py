@@ -109,6 +109,8 @@ def answer(evidence: Evidence) -> Answer:
     if uses_memory and evidence.machine:
         n_states, agreement = evidence.machine
         text = f"A machine of {_count(n_states, 'state')} takes {agreement:.1%} of its actions."
+        if n_states == 1:
+            text += " So in its own episodes, the present observation alone would do."
         sentences.append(Sentence(text, "The machine of extract_machine, on held-out episodes."))
     if evidence.measures:
         shown = [f"{name} {value:z.2f}" for name, value in evidence.measures.items()]
