@@ -1,9 +1,11 @@
 """Stationary masses of large, well-mixed chains, whose elimination would fill all memory.
 
 Power steps even out the mass within blocks of strongly linked states. Elimination of the small
-chain between the blocks then sets their weights, however weakly they are coupled. Neither step
-subtracts. A small change from step to step proves nothing, since a chain may hide a bottleneck.
-So two runs start far apart, and their result counts only if they meet in every state.
+chain between the blocks then sets their weights, however weakly they are coupled. If that chain is
+large too, it is treated in the same way. No step subtracts.
+
+A small change from step to step proves nothing, since a chain may hide a bottleneck. So two runs
+start far apart, and their result counts only if they meet in every state.
 """
 
 import numpy as np
@@ -12,8 +14,12 @@ from scipy.sparse import csgraph
 
 from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.exact.markov.elimination import shares, stationary_masses
-from autonomy_gym.exact.markov.ordering import FillInError
+from autonomy_gym.exact.markov.ordering import MAX_OPERATIONS, FillInError
 
+# Up to this size, elimination is quick even where it fills the whole matrix.
+LARGE_CLASS = 1_500
+# What a power step costs for each link, counted in the operations of elimination.
+_LINK_COST = 30
 # Runs that meet within _AGREEMENT go on until only rounding keeps them apart.
 _AGREEMENT, _ROUNDING = 1e-10, 1e-14
 _STEPS_PER_ROUND, _TRIAL_ROUNDS = 25, 2
@@ -23,7 +29,9 @@ _WEAK = 0.01  # Relative to the strongest link out of a state.
 _SMALLEST_MASS = 1e-250
 
 
-def settled_masses(rates: sparse.csr_array) -> Floats | None:
+def settled_masses(
+    rates: sparse.csr_array, max_operations: float = MAX_OPERATIONS
+) -> Floats | None:
     """The masses of an irreducible chain with no diagonal, or None if they settle too slowly."""
     if rates.data.min() < _SMALLEST_MASS:
         return None
@@ -41,14 +49,17 @@ def settled_masses(rates: sparse.csr_array) -> Floats | None:
     step = sparse.csr_array((1 - _LAZINESS) * jumps.T + _LAZINESS * sparse.eye_array(len(block)))
 
     runs = list(np.random.default_rng(0).lognormal(size=(2, len(block))))
-    gaps, patience = [np.inf], _patience(jumps)
-    while len(gaps) <= 2 * patience:
+    affordable = max_operations / (len(runs) * _STEPS_PER_ROUND * _LINK_COST * step.nnz)
+    gaps, max_rounds = [np.inf], min(2 * _patience(jumps), max(affordable, _LEAST_PATIENCE))
+    # Most chains settle within a few rounds, each of which solves the chain between the blocks.
+    per_solution = max_operations / _LEAST_PATIENCE
+    while len(gaps) <= max_rounds:
         try:
-            runs = [_one_round(visits, step, block, bridges) for visits in runs]
+            runs = [_one_round(visits, step, block, bridges, per_solution) for visits in runs]
         except (FloatingPointError, FillInError):
             return None
         gaps.append(np.ptp(np.log(runs[0] / runs[1])))
-        if gaps[-1] > _AGREEMENT and _is_hopeless(gaps, patience):
+        if gaps[-1] > _AGREEMENT and _is_hopeless(gaps, max_rounds / 2):
             return None
         if gaps[-1] < _ROUNDING or gaps[-2] <= gaps[-1] < _AGREEMENT:
             break
@@ -57,7 +68,11 @@ def settled_masses(rates: sparse.csr_array) -> Floats | None:
 
 
 def _one_round(
-    visits: Floats, step: sparse.csr_array, block: Ints, bridges: sparse.coo_array
+    visits: Floats,
+    step: sparse.csr_array,
+    block: Ints,
+    bridges: sparse.coo_array,
+    max_operations: float,
 ) -> Floats:
     for _ in range(_STEPS_PER_ROUND):
         visits = step @ visits
@@ -65,8 +80,10 @@ def _one_round(
     within = _in_range(visits / totals[block])
     flows = _in_range(within[bridges.row] * bridges.data)
     between = sparse.csr_array((flows, (block[bridges.row], block[bridges.col])), 2 * totals.shape)
-    weights = shares(*stationary_masses(between), np.zeros(len(totals), int))
-    return _in_range(within * weights[block])
+    weights = settled_masses(between, max_operations) if len(totals) > LARGE_CLASS else None
+    if weights is None:
+        weights = shares(*stationary_masses(between, max_operations), np.zeros(len(totals), int))
+    return _in_range(within * (weights / weights.sum())[block])
 
 
 def _in_range(masses: Floats) -> Floats:
@@ -96,7 +113,7 @@ def _patience(jumps: sparse.csr_array) -> int:
     return _LEAST_PATIENCE
 
 
-def _is_hopeless(gaps: list[float], patience: int) -> bool:
+def _is_hopeless(gaps: list[float], patience: float) -> bool:
     """Whether the gap, shrinking as it did lately, would outlast so many more rounds."""
     if len(gaps) <= _TRIAL_ROUNDS + 1:
         return False

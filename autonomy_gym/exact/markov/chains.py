@@ -17,11 +17,9 @@ from scipy.sparse import csgraph
 
 from autonomy_gym._utils.checks import check_distributions
 from autonomy_gym._utils.types import Bools, Floats, Ints, MatrixLike
-from autonomy_gym.exact.markov.aggregation import settled_masses
+from autonomy_gym.exact.markov.aggregation import LARGE_CLASS, settled_masses
 from autonomy_gym.exact.markov.elimination import shares, stationary_masses
-
-# Up to this size, elimination is quick even where it fills the whole matrix.
-_LARGE_CLASS = 1_500
+from autonomy_gym.exact.markov.ordering import MAX_OPERATIONS
 
 
 def long_run_distribution(transitions: MatrixLike, initial: ArrayLike) -> Floats:
@@ -40,7 +38,7 @@ def long_run_distribution(transitions: MatrixLike, initial: ArrayLike) -> Floats
 
     Raises:
         ValueError: If the shapes don't agree, a row is no distribution, or solving would take more
-            than 8 GB.
+            than about a minute or 8 GB.
 
     Example:
         >>> from autonomy_gym import exact
@@ -139,9 +137,11 @@ def _masses(rates: sparse.csr_array, label: Ints) -> tuple[Floats, Ints]:
     fraction, exponent = np.ones(len(label)), np.zeros(len(label), np.int64)
     sizes = np.bincount(label)
     is_unsolved = sizes[label] > 1
-    for large in np.flatnonzero(sizes > _LARGE_CLASS):
+    for large in np.flatnonzero(sizes > LARGE_CLASS):
         states = np.flatnonzero(label == large)
-        masses = settled_masses(_restricted(rates, states))
+        masses = settled_masses(
+            _restricted(rates, states), MAX_OPERATIONS * len(states) / len(label)
+        )
         if masses is not None:
             fraction[states], exponent[states] = np.frexp(masses)
             is_unsolved[states] = False

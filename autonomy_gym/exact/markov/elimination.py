@@ -19,17 +19,19 @@ from autonomy_gym.exact.markov.fronts import (
     wide_sum,
     widened,
 )
-from autonomy_gym.exact.markov.ordering import plan_elimination
+from autonomy_gym.exact.markov.ordering import MAX_OPERATIONS, plan_elimination
 
 
-def stationary_masses(rates: sparse.csr_array) -> tuple[Floats, Ints]:
+def stationary_masses(
+    rates: sparse.csr_array, max_operations: float = MAX_OPERATIONS
+) -> tuple[Floats, Ints]:
     """Masses `fraction × 2^exponent`, up to a factor for each class.
 
     All classes of `rates` must be closed. Its diagonal is not read.
     """
     # One entry holds both directions: the rate out as its real part, the rate in as its imaginary.
     links = sparse.csr_array(rates + 1j * rates.T)
-    plan = plan_elimination(links)
+    plan = plan_elimination(links, max_operations)
     rank = np.argsort(plan.order)
     n_kept = int(np.diff(plan.offsets) @ np.diff(plan.starts))
     inflows = np.empty(n_kept), np.empty(n_kept, np.int32)

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spilu
 
 from autonomy_gym._utils.jit import kernel
 from autonomy_gym._utils.types import Ints
+from autonomy_gym.exact.markov.minimum_degree import minimum_degree_order
 
 MAX_BYTES = 8 * 10**9
+# About a minute on one core.
+MAX_OPERATIONS = 1.5e12
 _BYTES_PER_LINK, _BYTES_PER_FRONT_ENTRY = 12, 48
 _FEW_STATES = 128
 
@@ -34,20 +36,27 @@ class Plan(NamedTuple):
 
 
 class FillInError(ValueError):
-    """Elimination would take more memory than the limit."""
+    """Elimination would take more time or memory than the limit."""
 
     def __str__(self) -> str:
         return (
-            f"A class of {self.args[0]:,} states mixes slowly and is so densely linked that "
-            f"solving it would take more than the limit of {MAX_BYTES / 1e9:g} GB. "
-            "Use a smaller model."
+            f"These {self.args[0]:,} states mix slowly and are so densely linked that solving for "
+            f"them would pass the limit of {MAX_OPERATIONS:g} operations (about a minute) or "
+            f"{MAX_BYTES / 1e9:g} GB. Use a smaller model."
         )
 
 
-def plan_elimination(links: sparse.csr_array) -> Plan:
+def plan_elimination(links: sparse.csr_array, max_operations: float) -> Plan:
     """Plan for a matrix with a symmetric pattern, or refuse before the memory is taken."""
     indptr, indices = links.indptr.astype(np.int64), links.indices.astype(np.int64)
-    order = _minimum_degree_order(links)
+    n_states = links.shape[0]
+    order = (
+        minimum_degree_order(links, max_operations)
+        if n_states > _FEW_STATES
+        else np.arange(n_states)
+    )
+    if order is None:
+        raise FillInError(n_states)
     parent, n_later = _forest(indptr, indices, order, MAX_BYTES // _BYTES_PER_LINK)
     if not len(parent):
         raise FillInError(len(order))
@@ -58,7 +67,9 @@ def plan_elimination(links: sparse.csr_array) -> Plan:
     heads = heads[np.argsort(place[heads])]
     widths, sizes = widths[heads], widths[heads] + n_later[heads]
     kept, working = int(sizes @ widths), int(sizes.max()) ** 2
-    if _BYTES_PER_LINK * kept + _BYTES_PER_FRONT_ENTRY * working > MAX_BYTES:
+    n_bytes = _BYTES_PER_LINK * kept + _BYTES_PER_FRONT_ENTRY * working
+    # The search for an order left out the hubs.
+    if n_bytes > MAX_BYTES or 2 * np.square(n_later, dtype=float).sum() > max_operations:
         raise FillInError(len(order))
 
     front = np.searchsorted(place[heads], place[head])
@@ -67,35 +78,6 @@ def plan_elimination(links: sparse.csr_array) -> Plan:
     starts, offsets = (np.append(0, np.cumsum(counts)) for counts in (widths, sizes))
     members = _members(indptr, indices, order, np.sort(front), front_parent, offsets)
     return Plan(order, starts, offsets, members, front_parent)
-
-
-def _minimum_degree_order(links: sparse.csr_array) -> Ints:
-    n_states = links.shape[0]
-    # Hubs go last anyway, and would make the search quadratic.
-    is_hub = np.diff(links.indptr) > 10 * np.sqrt(n_states)
-    others = np.flatnonzero(~is_hub)
-    if len(others) > _FEW_STATES:
-        pattern = sparse.csc_array((np.ones(links.nnz), links.indices, links.indptr), links.shape)
-        if is_hub.any():
-            pattern = pattern[:, others][others]
-        # SciPy offers SuperLU's ordering only with a factorization: ask for one that keeps nothing.
-        factors = spilu(
-            _with_32_bit_indices(pattern + sparse.eye_array(len(others)) * 1e3 * n_states),
-            drop_tol=1.0,
-            fill_factor=1,
-            permc_spec="MMD_AT_PLUS_A",
-            diag_pivot_thresh=0,
-            relax=1,
-            panel_size=1,
-            options={"SymmetricMode": True},
-        )
-        others = others[np.argsort(factors.perm_c)]
-    return np.concatenate([others, np.flatnonzero(is_hub)])
-
-
-def _with_32_bit_indices(matrix: sparse.csc_array) -> sparse.csc_array:
-    indices, indptr = sparse.safely_cast_index_arrays(matrix, np.int32, "SuperLU")
-    return sparse.csc_array((matrix.data, indices, indptr), matrix.shape)
 
 
 @kernel

@@ -127,7 +127,7 @@ def test_iteration_agrees_with_elimination_on_a_periodic_chain(monkeypatch):
     rates = sparse.block_array([[None, forth], [back, None]], format="csr")
     rates = sparse.csr_array(sparse.diags_array(1 / rates.sum(axis=1)) @ rates)
     settled = aggregation.settled_masses(rates)
-    monkeypatch.setattr(chains, "settled_masses", lambda rates: None)
+    monkeypatch.setattr(chains, "settled_masses", lambda *_: None)
     assert_relatively_close(settled / settled.sum(), long_run_distribution(rates, at(0, 1_800)))
 
 
@@ -237,3 +237,30 @@ def test_a_chain_past_the_memory_limit_is_refused(monkeypatch, limit):
     monkeypatch.setattr(ordering, "MAX_BYTES", limit)
     with pytest.raises(ValueError, match="limit"):
         long_run_distribution(shuffles(300, np.random.default_rng(0)), at(0, 300))
+
+
+def test_a_slow_and_densely_linked_chain_is_refused():
+    n = 30_000
+    line = birth_death(np.full(n - 1, 0.4), np.full(n - 1, 0.4))
+    chain = (1 - 1e-5) * line + 1e-5 * shuffles(n, np.random.default_rng(0))
+    with pytest.raises(
+        ValueError, match=r"30,000 states.*densely linked.*limit of 1\.5e\+12 operations"
+    ):
+        long_run_distribution(chain, at(0, n))
+
+
+def test_hubs_count_toward_the_limit():
+    full = sparse.csr_array(np.full((300, 300), 1 / 300))
+    ordering.plan_elimination(full, max_operations=2e7)
+    with pytest.raises(ordering.FillInError):
+        ordering.plan_elimination(full, max_operations=1.5e7)
+
+
+def test_many_weakly_linked_blocks_settle_without_elimination():
+    rng, n_blocks = np.random.default_rng(0), 30_000
+    # Leaving block k at a rate in proportion to 1 / mass[k] gives it that mass.
+    mass = rng.uniform(1, 2, n_blocks)
+    between = sparse.diags_array(1e-9 / mass) @ shuffles(n_blocks, rng)
+    chain = with_diagonal(sparse.kronsum(0.5 * np.roll(np.eye(3), 1, axis=1), between))
+    found = long_run_distribution(chain, at(0, 3 * n_blocks))
+    assert_relatively_close(found, mass.repeat(3) / (3 * mass.sum()), rtol=1e-9)
