@@ -65,6 +65,11 @@ def inner(function: Function) -> Function:
     return subroutine(function, no_cpython_wrapper=True)
 
 
+def inlined(function: Function) -> Function:
+    """An inner routine whose loop is so short that a call would cost as much."""
+    return subroutine(function, no_cpython_wrapper=True, forceinline=True)
+
+
 def _compile_uncached(compile_for: Callable[[Any], Any], signature: Any) -> Any:
     with _compiling("To keep the result for later runs, set NUMBA_CACHE_DIR to a writable folder."):
         return compile_for(signature)

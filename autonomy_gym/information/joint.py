@@ -139,13 +139,23 @@ def number_pairs(first: Ints, second: Ints) -> tuple[Ints, int]:
     n_slots = 4
     while n_slots < 3 * len(first):
         n_slots *= 2
+    # Labels that are small enough get a slot each, in order, which is kind to the cache.
+    first_bits = second_bits = 0
+    for i in range(len(first)):
+        first_bits, second_bits = first_bits | first[i], second_bits | second[i]
+    is_small = (first_bits | second_bits) >= 0 and (first_bits + 1.0) * (
+        second_bits + 1.0
+    ) <= n_slots
     # A hash table. Each slot is 0, or 1 plus the index at which some pair first appeared.
     slots, numbers = np.zeros(n_slots, np.int64), np.zeros(len(first), np.int64)
     count = 0
     for i in range(len(first)):
-        mixed = first[i] * 0x2545F4914F6CDD1D + second[i]
-        mixed = (mixed ^ (mixed >> 32)) * 0x5851F42D4C957F2D
-        slot = (mixed ^ (mixed >> 32)) & (n_slots - 1)
+        if is_small:
+            slot = first[i] * (second_bits + 1) + second[i]
+        else:
+            mixed = first[i] * 0x2545F4914F6CDD1D + second[i]
+            mixed = (mixed ^ (mixed >> 32)) * 0x5851F42D4C957F2D
+            slot = (mixed ^ (mixed >> 32)) & (n_slots - 1)
         seen = slots[slot] - 1
         while seen >= 0 and (first[seen] != first[i] or second[seen] != second[i]):
             slot = (slot + 1) & (n_slots - 1)

@@ -21,8 +21,9 @@ def test_repeated_triples_are_summed_and_the_input_is_left_alone():
     assert weights.tolist() == [1.0, 2.0, 4.0, 0.0]
 
 
-def test_pairs_are_numbered_in_order_of_appearance():
-    first, second = np.random.default_rng(0).integers(-40, 40, size=(2, 5000)) << 40
+@pytest.mark.parametrize(("low", "shift"), [(-40, 40), (0, 40), (-40, 0), (0, 0)])
+def test_pairs_are_numbered_in_order_of_appearance(low, shift):
+    first, second = np.random.default_rng(0).integers(low, 40, size=(2, 5000)) << shift
     seen = {}
     expected = [seen.setdefault(pair, len(seen)) for pair in zip(first, second, strict=True)]
     numbers, count = number_pairs(first, second)

@@ -185,3 +185,27 @@ def test_a_small_support_with_a_huge_problem_is_refused(shape, n_triples, messag
     with pytest.raises(ValueError, match=f"{message}.*fewer symbols"):
         ag.decompose(table)
     assert np.isfinite(ag.decompose(table, "sx").synergy)
+
+
+def test_a_hopeless_dense_table_is_refused_before_it_is_laid_out(monkeypatch):
+    monkeypatch.setattr(solver, "lay_out", None)
+    with pytest.raises(ValueError, match=r"at least .* operations.*fewer symbols"):
+        ag.decompose(dense(np.random.default_rng(0), (90, 90, 90)))
+
+
+@pytest.mark.parametrize("shape", [(300, 3, 3), (3, 40, 5), (3, 5, 40), (9, 9, 9)])
+def test_no_layout_costs_less_than_the_early_bound(monkeypatch, shape):
+    plan, costs = solver._plan, []
+
+    def spy(rows, columns, is_free, fixed_masses):
+        costs.append(solver._least_operations(rows, columns, is_free))
+        for sides in ((rows, columns), (columns, rows)):
+            problem = solver.lay_out(*sides, is_free, fixed_masses)
+            costs.extend(
+                find(problem).operations for find in (solver.find_envelope, by_cells.find_envelope)
+            )
+        return plan(rows, columns, is_free, fixed_masses)
+
+    monkeypatch.setattr(solver, "_plan", spy)
+    ag.decompose(noisy(np.random.default_rng(0), shape, 1000, noise=0.5))
+    assert 0 < costs[0] <= min(costs[1:])

@@ -1,8 +1,8 @@
 """Cholesky factors, in place, of matrices stored by their envelope.
 
-A factor fills in nothing outside the envelope. The routines work on a diagonal block, from row
-`start` up to `stop`. Indices in inner loops are unsigned, which spares Numba's test for negative
-ones and lets the loops use vector instructions.
+A factor fills in nothing outside the envelope, and holds the reciprocals of its diagonal. The
+routines work on a diagonal block, from row `start` up to `stop`. Indices in inner loops are
+unsigned, which spares Numba's test for negative ones and lets the loops use vector instructions.
 """
 
 from math import sqrt
@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from autonomy_gym._utils.jit import inner
+from autonomy_gym._utils.jit import inlined, inner
 from autonomy_gym._utils.types import Floats, Ints
 
 # Called by name, since Numba cannot cache code that holds an address.
@@ -45,7 +45,7 @@ def factor(matrix: Matrix, start: Index, stop: int) -> bool:
             rest = values[offset[i] + j] - known
             if j == i and not rest > 0:
                 return False
-            values[offset[i] + j] = rest / values[offset[j] + j] if j < i else sqrt(rest)
+            values[offset[i] + j] = rest * values[offset[j] + j] if j < i else 1 / sqrt(rest)
     return True
 
 
@@ -56,6 +56,8 @@ def factor_square(matrix: Matrix, size: int, arguments: Ints) -> bool:
     arguments[0], arguments[1] = _UPPER, size
     size_address, status_address = arguments[1:].ctypes, arguments[2:].ctypes
     _dpotrf(arguments.ctypes, size_address, matrix.values.ctypes, size_address, status_address)
+    for i in range(size):
+        matrix.values[i * (size + 1)] = 1 / matrix.values[i * (size + 1)]
     succeeded: bool = arguments[2] == 0
     return succeeded
 
@@ -66,14 +68,14 @@ def solve(matrix: Matrix, start: Index, stop: int, x: Floats) -> None:
     values, offset, first = matrix
     for i in range(start, stop):
         begin = np.int64(first[i])
-        x[i] = (x[i] - _dot(values, offset[i] + begin, x, begin, i - begin)) / values[offset[i] + i]
+        x[i] = (x[i] - _dot(values, offset[i] + begin, x, begin, i - begin)) * values[offset[i] + i]
     for i in range(stop - 1, start - 1, -1):
         begin = np.int64(first[i])
-        x[i] /= values[offset[i] + i]
+        x[i] *= values[offset[i] + i]
         add_multiple(x, begin, -x[i], values, offset[i] + begin, i - begin)
 
 
-@inner
+@inlined
 def _dot(left: Floats, left_at: Index, right: Floats, right_at: Index, length: Index) -> float:
     total = 0.0
     for k in range(length):
@@ -81,7 +83,7 @@ def _dot(left: Floats, left_at: Index, right: Floats, right_at: Index, length: I
     return total
 
 
-@inner
+@inlined
 def add_multiple(
     total: Floats, total_at: Index, weight: float, term: Floats, term_at: Index, length: Index
 ) -> None:

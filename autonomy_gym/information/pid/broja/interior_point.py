@@ -6,10 +6,11 @@ follows the solutions of
 
     the lines of q sum to their masses,    s + Σ e = 1,    Q s = m + μ w
 
-as μ falls to 0, by Mehrotra's predictor and corrector. Only the cells need a barrier, since the
-entropy keeps each q positive. The steps are taken in log u, and are followed by a sweep of
-Sinkhorn's scaling that repairs what the linearization missed. The weights grow with the most
-mass that a cell can hold and sum to 1, so μ is the duality gap on the path.
+as μ falls to 0, by Mehrotra's predictor and a corrector of all three equations. Only the cells need
+a barrier, since the entropy keeps each q positive. The steps are taken in log u, and the early ones
+are followed by a sweep of Sinkhorn's scaling that repairs what the linearization missed. The
+weights grow with the most mass that a cell can hold and sum to 1, so μ is the duality gap on the
+path.
 """
 
 from collections.abc import Iterator
@@ -30,13 +31,14 @@ from autonomy_gym.information.pid.broja.problem import Problem
 FINAL_GAP = 1.5e-9
 WORTH_CERTIFYING = 6e-9
 # Closer in, Sinkhorn's scaling would move the shares by more than the slacks.
-SCALE_WHILE_GAP_EXCEEDS = 1e-6
-STARTING_SWEEPS = 3
+SCALE_WHILE_GAP_EXCEEDS = 1e-4
+# The start: so many sweeps, under a barrier that falls from a share of the free mass by a factor.
+STARTING_SWEEPS, STARTING_BARRIER, BARRIER_FACTOR = 10, 0.1, 0.75
 # Without an even part of the weights, cells of next to no mass would keep the steps short.
 EVEN_WEIGHT = 0.25
 # Python can react to Ctrl-C only between calls of a kernel.
 OPERATIONS_PER_CALL = 1e10
-MAX_STEPS = 80
+LEAST_STEPS, MAX_STEPS = 15, 80
 # LAPACK factors smaller matrices on one thread without being told.
 THREADED_ROWS = 64
 
@@ -48,9 +50,11 @@ class Pace(NamedTuple):
     """The most by which the logarithm of a share may rise."""
     to_boundary: float
     """The largest fraction of a total or a slack that may be used up."""
+    overshoot: float
+    """The factor on a step that is cut short. The few cells that cut it stop at their bounds."""
 
 
-BOLD, CAUTIOUS = Pace(2.0, 0.995), Pace(0.7, 0.8)
+BOLD, CAUTIOUS = Pace(3.0, 0.995, 1.3), Pace(0.7, 0.8, 1.0)
 
 
 class Point(NamedTuple):
@@ -61,7 +65,7 @@ class Point(NamedTuple):
 
 def expected_steps(problem: Problem) -> float:
     """A fit to the slowest tables seen: those with two targets and very many cells."""
-    return max(15.0, sqrt(len(problem.fixed_mass)) / 10)
+    return max(LEAST_STEPS, sqrt(len(problem.fixed_mass)) / 10)
 
 
 def candidates(problem: Problem, envelope: Envelope, pace: Pace) -> Iterator[tuple[Floats, Floats]]:
@@ -140,6 +144,7 @@ def _advance(
     blocks: Blocks | None,
     log_growth: float,
     to_boundary: float,
+    overshoot: float,
     max_steps: int,
     is_fresh: bool,
 ) -> tuple[int, float]:
@@ -150,14 +155,14 @@ def _advance(
     if is_fresh:
         # Alternate between scaling the lines and resetting the totals, with a falling barrier.
         _start(problem, weight, point, free_mass)
-        barrier = free_mass
+        barrier = STARTING_BARRIER * free_mass
         for sweep in range(STARTING_SWEEPS + 1):
             for c in range(len(total) if sweep else 0):
                 held = fixed[c] + barrier * weight[c]
                 total[c] = total[c] * system.filled[c] + held
                 slack[c] = held / total[c]
             _settle(problem, point, system, is_fresh)
-            barrier *= 0.3
+            barrier *= BARRIER_FACTOR
 
     gap, n_steps = _gap(fixed, point, step, 0.0), 0
     while n_steps < max_steps:
@@ -179,12 +184,13 @@ def _advance(
                 progress = min(1.0, _gap(fixed, point, step, length) / gap)
                 barrier = max(gap * progress * progress * progress, final_gap)
 
+        length = min(1.0, overshoot * length)
         for i in range(len(scale)):
             scale[i] *= exp(length * step.scale[i])
         for c in range(len(total)):
-            total[c] += length * step.total[c]
+            total[c] = max(total[c] + length * step.total[c], (1 - to_boundary) * total[c])
             # A slack far below its central value would block every later step.
-            floor = 0.01 * (fixed[c] + barrier * weight[c]) / total[c]
+            floor = 0.1 * (fixed[c] + barrier * weight[c]) / total[c]
             slack[c] = max(slack[c] + length * step.slack[c], floor)
         _settle(problem, point, system, gap > SCALE_WHILE_GAP_EXCEEDS)
         n_steps += 1
@@ -221,12 +227,26 @@ def _find_step(
     """
     row, column, cell, share = problem.row, problem.column, problem.cell, system.share
     (_, total, slack), (d_log_scale, d_total, d_slack) = point, step
+    missing, swelling = system.by_line, system.by_cell
+    for i in range(len(missing)):
+        missing[i] = problem.mass[i]
+    for c in range(len(total)):
+        swelling[c] = 0.0
+    # The second-order terms of e and of q = Q e along the step that was held.
+    for v in range(len(row) if second_order else 0):
+        c, rise = cell[v], min(max(d_log_scale[row[v]] + d_log_scale[column[v]], -1.0), 1.0)
+        d_share = second_order * share[v] * rise
+        swelling[c] += d_share * rise / 2
+        placed = d_share * (total[c] * rise / 2 + d_total[c])
+        missing[row[v]] -= placed
+        missing[column[v]] -= placed
+
     for c in range(len(total)):
         aim = problem.fixed_mass[c] + barrier * weight[c] - second_order * d_total[c] * d_slack[c]
-        vacant = 1 - system.filled[c]
+        vacant = 1 - system.filled[c] - swelling[c]
         d_total[c], d_slack[c] = (aim - total[c] * vacant) / slack[c], vacant - slack[c]
     for i in range(len(d_log_scale)):
-        d_log_scale[i] = problem.mass[i]
+        d_log_scale[i] = missing[i]
     for v in range(len(row)):
         placed = system.flow[v] + share[v] * d_total[cell[v]]
         d_log_scale[row[v]] -= placed

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autonomy_gym._utils.jit import inner, kernel, subroutine
+from autonomy_gym._utils.jit import inlined, inner, kernel, subroutine
 from autonomy_gym._utils.types import Floats, Ints
 from autonomy_gym.information.pid.broja import cholesky
 from autonomy_gym.information.pid.broja.cholesky import Matrix
@@ -92,7 +92,7 @@ def _fill_envelope(problem: Problem, offset: Ints, first: Ints) -> tuple[int, in
             first[j] = column_starts[y]
         n_columns = column_starts[y + 1] - column_starts[y]
         width = n_columns + cell_starts[y + 1] - cell_starts[y]
-        n_scratch = max(n_scratch, width * (n_columns + width))
+        n_scratch = max(n_scratch, width * (n_columns + width) + (n_columns + 1) * (end - begin))
         n_variables = 1.0 * (end - begin)
         operations += LOOP_COST * (2 * n_variables * n_variables + 0.5 * n_columns * width * width)
 
@@ -172,7 +172,6 @@ def _assemble(problem: Problem, system: System, damping: float) -> None:
 def _eliminate(problem: Problem, system: System) -> None:
     """Subtract from the rows' block what passes through the columns of each y."""
     row, column, cell = problem.row, problem.column, problem.cell
-    flow, pull, by_line, by_cell = system.flow, system.pull, system.by_line, system.by_cell
     (values, offset, _), scratch = system.factors, system.scratch
     for y in range(len(problem.cell_starts) - 1):
         first_column, first_cell = problem.column_starts[y], problem.cell_starts[y]
@@ -187,19 +186,25 @@ def _eliminate(problem: Problem, system: System) -> None:
             scratch[at] = system.share[v]
         _tabulate_products(values, offset, first_column, n_columns, width, scratch)
 
-        for v in range(begin, end):
-            of_column = (n_columns + column[v] - first_column) * width
-            of_cell = (2 * n_columns + cell[v] - first_cell) * width
-            q, p = flow[v], pull[v]
-            _combine(by_line, first_column, q, p, scratch, of_column, of_cell, n_columns)
-            of_column, of_cell = of_column + n_columns, of_cell + n_columns
-            _combine(
-                by_cell, first_cell, q, p, scratch, of_column, of_cell, cell[v] + 1 - first_cell
-            )
-            entries = offset[row[v]]
-            for w in range(np.uint64(begin), np.uint64(v + 1)):
-                coupling = flow[w] * by_line[column[w]] + pull[w] * by_cell[cell[w]]
-                values[entries + row[w]] -= coupling
+        # After the table come the products of each variable's coupling with each 1_column, and
+        # with the g_c of one cell at a time.
+        n, of_columns = end - begin, width * (n_columns + width)
+        of_cell = of_columns + n_columns * n
+        for j in range(n_columns):
+            _couple(problem, system, y, (n_columns + j) * width, end, of_columns + j * n)
+        stop = begin
+        for c in range(width - n_columns):
+            start = stop
+            while stop < end and cell[stop] == first_cell + c:
+                stop += 1
+            _couple(problem, system, y, (2 * n_columns + c) * width, stop, of_cell)
+            for v in range(np.uint64(start), np.uint64(stop)):
+                q, pull, entries = system.flow[v], system.pull[v], offset[row[v]]
+                of_column = of_columns + (column[v] - first_column) * n
+                for w in range(np.int64(v) + 1 - begin):
+                    with_column = q * scratch[np.uint64(of_column + w)]
+                    with_cell = pull * scratch[np.uint64(of_cell + w)]
+                    values[entries + row[np.uint64(begin + w)]] -= with_column + with_cell
 
 
 @inner
@@ -217,21 +222,28 @@ def _tabulate_products(
         table[here + j] = 1.0
         for k in range(j):
             cholesky.add_multiple(table, here, -values[entries + k], table, k * width, width)
-        inverse = 1 / values[entries + j]
+        inverse = values[entries + j]
         for k in range(width):
             table[np.uint64(here + k)] *= inverse
         for k in range(width):
-            weight = table[here + k]
+            weight = table[np.uint64(here + k)]
             if weight != 0:
                 cholesky.add_multiple(table, (n_columns + k) * width, weight, table, here, width)
 
 
-@inner
-def _combine(
-    result: Floats, at: int, a: float, b: float, terms: Floats, a_at: int, b_at: int, length: int
-) -> None:
-    for k in range(length):
-        result[np.uint64(at + k)] = a * terms[np.uint64(a_at + k)] + b * terms[np.uint64(b_at + k)]
+@inlined
+def _couple(problem: Problem, system: System, y: int, products: int, stop: int, at: int) -> None:
+    """Write at `at` a vector's product with the coupling of each of y's variables before `stop`.
+
+    The vector's row of the table starts at `products`. Both places are in the scratch.
+    """
+    scratch, begin = system.scratch, problem.variable_starts[y]
+    by_column = products - problem.column_starts[y]
+    by_cell = by_column + problem.column_starts[y + 1] - problem.cell_starts[y]
+    for v in range(np.uint64(begin), np.uint64(stop)):
+        with_column = system.flow[v] * scratch[np.uint64(by_column + problem.column[v])]
+        with_cell = system.pull[v] * scratch[np.uint64(by_cell + problem.cell[v])]
+        scratch[np.uint64(at - begin) + v] = with_column + with_cell
 
 
 @inner

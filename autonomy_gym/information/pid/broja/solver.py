@@ -9,7 +9,7 @@ from autonomy_gym._utils.jit import subroutine
 from autonomy_gym._utils.types import Bools, Floats, Ints
 from autonomy_gym.information.joint import JointTable, number_pairs
 from autonomy_gym.information.pid.broja import by_cells, certificate, interior_point
-from autonomy_gym.information.pid.broja.newton import Envelope, find_envelope
+from autonomy_gym.information.pid.broja.newton import LOOP_COST, Envelope, find_envelope
 from autonomy_gym.information.pid.broja.problem import Margin, Problem, lay_out, margin, merge_alike
 from autonomy_gym.information.shannon import NATS_PER_BIT, conditional_entropy
 
@@ -56,6 +56,9 @@ def entropy_bounds(table: JointTable) -> tuple[float, float]:
     lower = upper = 0.0
     if n_variables:
         _check_size("has {} free variables", n_variables, MAX_VARIABLES)
+        if n_variables > WORTH_MERGING:
+            least = interior_point.LEAST_STEPS * _least_operations(rows, columns, is_free)
+            _check_size("needs at least {} operations", least, MAX_OPERATIONS)
         lower, upper = _maximize(*_plan(rows, columns, is_free, fixed_masses))
     return fixed + lower - ALLOWANCE, fixed + upper + ALLOWANCE
 
@@ -74,6 +77,20 @@ def _find_freedom(
     for i in range(len(p)):
         fixed_masses[i] = 0.0 if is_free[target[i]] else p[i]
     return n_variables, surplus_rows
+
+
+def _least_operations(rows: Margin, columns: Margin, is_free: Bools) -> float:
+    """A bound on the cost of a Newton step, which is known before the variables are laid out.
+
+    Each layout visits every pair of variables that have the same y, or x, or target.
+    """
+    n_rows, n_columns = (side.lines_per_target * is_free for side in (rows, columns))
+    groups = (
+        np.bincount(columns.symbol, n_rows[columns.target]),
+        np.bincount(rows.symbol, n_columns[rows.target]),
+        1.0 * n_rows * n_columns,
+    )
+    return 2 * LOOP_COST * min(float(sizes @ sizes) for sizes in groups)
 
 
 def _plan(
