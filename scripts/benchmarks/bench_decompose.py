@@ -1,10 +1,11 @@
 """`decompose` beside a sparse cvxpy + Clarabel model, both given the same `coo_array`."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
+import pytest
 from scipy import sparse
 
 import autonomy_gym as ag
@@ -12,9 +13,12 @@ from autonomy_gym.information.joint import JointTable, as_table
 from scripts.benchmarks.harness import Row, best_time, peak_bytes
 from scripts.checks import tables
 from scripts.checks.cvxpy_peer import unique_1
+from scripts.checks.estimator_tables import HELD_OUT, TASKS, estimator_tables
 from scripts.checks.lstm_tables import binned, clustered, rollouts
 
 PEER = "cvxpy + Clarabel"
+# The estimator's tables with more variables than this take the baseline minutes, and go without.
+MAX_PEER_VARIABLES = 20_000
 
 
 def usual_tables() -> Iterator[tuple[str, JointTable]]:
@@ -60,15 +64,64 @@ def compare(case: str, table: JointTable) -> Row:
     return Row(case, seconds, PEER, peer_seconds, peak_bytes(ours), note)
 
 
+def n_variables(table: JointTable) -> int:
+    """The triples that both margins allow."""
+    rows, columns = (np.unique([table.target, side], axis=1)[0] for side in table[1:3])
+    return int(np.bincount(rows) @ np.bincount(columns))
+
+
+def with_mean(name: str, rows: Iterable[Row]) -> Iterator[Row]:
+    compared = []
+    for row in rows:
+        yield row
+        if row.baseline:
+            compared.append(row)
+    yield Row(
+        f"**{name}**: geometric mean of the {len(compared)} above",
+        statistics.geometric_mean(row.seconds for row in compared),
+        PEER,
+        statistics.geometric_mean(row.baseline_seconds for row in compared),
+    )
+
+
+def estimator_rows(tasks: Iterable[str]) -> Iterator[Row]:
+    for task in tasks:
+        for case, table in estimator_tables(task):
+            if (size := n_variables(table)) <= MAX_PEER_VARIABLES:
+                yield compare(case, table)
+            else:
+                seconds = best_time(partial(ag.decompose, table), repeats=1, warm_up=False)
+                yield Row(case, seconds, note=f"{size:,} variables")
+
+
+def hopeless_jobs() -> Iterator[tuple[str, Callable[[], object]]]:
+    rng = np.random.default_rng(2)
+    yield "dense 128×128×128", partial(ag.decompose, tables.dense(rng, (128, 128, 128)))
+    for n_samples, n_symbols in ((10**6, 10**4), (300_000, 10**5), (10**6, 10**6)):
+        table = JointTable.from_columns(*rng.integers(n_symbols, size=(3, n_samples)))
+        yield f"{n_samples:,} random triples of {n_symbols:,} symbols", partial(ag.decompose, table)
+    for n in (30_000, 100_000):
+        states = np.arange(n)
+        targets = np.r_[(states + 1) % n, (states - 1) % n, rng.integers(n, size=4 * n)]
+        odds = np.repeat([0.4998] * 2 + [0.0001] * 4, n)
+        chain = sparse.csr_array((odds, (np.tile(states, 6), targets)))
+        job = partial(ag.exact.long_run_distribution, chain, np.full(n, 1 / n))
+        yield f"a ring of {n:,} states with rare random jumps", job
+
+
+def refusals() -> Iterator[Row]:
+    def be_refused(job: Callable[[], object]) -> None:
+        with pytest.raises(ValueError, match="limit"):
+            job()
+
+    for case, job in hopeless_jobs():
+        yield Row(f"Refusing {case}", best_time(partial(be_refused, job), repeats=2, warm_up=False))
+
+
 def run() -> Iterator[Row]:
     unique_1(sparse.coo_array(np.ones((2, 2, 2))))  # cvxpy's first call loads its solvers.
-    rows = [compare(*case) for case in usual_tables()]
-    yield from rows
-    yield Row(
-        f"Geometric mean of the {len(rows)} above",
-        statistics.geometric_mean(row.seconds for row in rows),
-        PEER,
-        statistics.geometric_mean(row.baseline_seconds for row in rows),
-    )
-    for case in larger_tables():
-        yield compare(*case)
+    yield from with_mean("Tuned on", estimator_rows(task for task in TASKS if task not in HELD_OUT))
+    yield from with_mean("Held out", estimator_rows(HELD_OUT))
+    yield from with_mean("Other tables", (compare(*case) for case in usual_tables()))
+    yield from with_mean("Larger tables", (compare(*case) for case in larger_tables()))
+    yield from refusals()
