@@ -209,3 +209,10 @@ def test_no_layout_costs_less_than_the_early_bound(monkeypatch, shape):
     monkeypatch.setattr(solver, "_plan", spy)
     ag.decompose(noisy(np.random.default_rng(0), shape, 1000, noise=0.5))
     assert 0 < costs[0] <= min(costs[1:])
+
+
+def test_two_targets_and_many_cells_take_few_steps(no_fallback, monkeypatch):
+    monkeypatch.setattr(interior_point, "MAX_STEPS", 20)
+    monkeypatch.setattr(interior_point, "CAUTIOUS", interior_point.BOLD)
+    rng = np.random.default_rng(0)
+    assert max(ag.decompose(dense(rng, (2, 100, 100))).gap for _ in range(10)) <= 1e-8

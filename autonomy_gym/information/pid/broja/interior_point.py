@@ -54,7 +54,7 @@ class Pace(NamedTuple):
     """The factor on a step that is cut short. The few cells that cut it stop at their bounds."""
 
 
-BOLD, CAUTIOUS = Pace(3.0, 0.995, 1.3), Pace(0.7, 0.8, 1.0)
+BOLD, CAUTIOUS = Pace(3.0, 0.995, 1.1), Pace(0.7, 0.8, 1.0)
 
 
 class Point(NamedTuple):
