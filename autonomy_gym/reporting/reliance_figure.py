@@ -11,11 +11,12 @@ from autonomy_gym.reporting.plotting import COLORS, panels
 
 
 def reliance_figures(by_step: Sequence[float], by_lag: Sequence[float]) -> dict[str, Figure]:
-    """By their captions."""
-    return {
-        "When it acts on its memory": _moves(by_step, "Step at which the memory is swapped", "a_m"),
-        "How far back it looks": _moves(by_lag, "Age of the replaced observation", "a_star"),
-    }
+    """By their captions. The second is left out where no observation moves the action."""
+    step_label, lag_label = "Step at which the memory is swapped", "Age of the replaced observation"
+    figures = {"When it acts on its memory": _moves(by_step, step_label, "a_m")}
+    if max(by_lag) > MOVES:
+        figures["How far back it looks"] = _moves(by_lag, lag_label, "a_star")
+    return figures
 
 
 def _moves(values: Sequence[float], x_label: str, color: str) -> Figure:

@@ -49,6 +49,9 @@ def run() -> Iterator[Row]:
         model = "measure demo/model.zip --env RepeatingPattern-v0"
         yield Row("`measure` a model", command(model, 2), *sb3)
         yield Row("`measure` a model, 30,000 steps", command(f"{model} --steps 30000"), *sb3)
+        yield Row("`explain`, cold", command("explain demo"), *sb3)
+        yield Row("`explain`, warm, with its page", command("explain demo --out page.html"), *sb3)
+        yield Row("`report` on the demo", command("report demo", 2), *sb3)
         for line in ("grid", "empowerment"):
             yield Row(f"`{line}`, cold", command(line))
             yield Row(f"`{line}`, warm", command(line))
