@@ -81,7 +81,9 @@ class TrainingStream:
         # Rewards and states are those of the environments, unless a wrapper regroups the lanes.
         self._base = outer[-1] if outer[-1].num_envs == training.num_envs else self.tapped
         self.batch = VectorBatch(self._base)
-        self._lanes = self.batch.running[:: ceil(training.num_envs / MAX_LANES)]
+        # A slice copies the observations several times as fast as a list of lanes.
+        self._rows = slice(None, None, ceil(training.num_envs / MAX_LANES))
+        self._lanes = self.batch.running[self._rows]
         self.batch.running = self._lanes
         for wrapper in reversed(self.stack.wrappers):
             shown = vec_wrappers.observations_beneath(wrapper, shown)
@@ -97,7 +99,7 @@ class TrainingStream:
         self, n_steps: int, read_states: StateReading | None, *, is_recurrent: bool, is_new: bool
     ) -> None:
         """Begin to keep `n_steps` at hand. `is_new` says that the episodes have just begun."""
-        rows = pack(self._first_observations)[self._lanes]
+        rows = pack(self._first_observations)[self._rows]
         n_each = ceil(n_steps / len(rows))
         spare = max(MAX_BYTES // rows.nbytes - n_each, MIN_SPARE_STEPS)
         stacks = [vars(wrapper).get("stacked_obs") for wrapper in self.stack.wrappers]
@@ -215,7 +217,7 @@ class TrainingStream:
         self._keep(observations)
 
     def _keep(self, observations: Any) -> None:
-        self._ring[self._now % len(self._ring)] = pack(observations)[self._lanes]
+        self._ring[self._now % len(self._ring)] = pack(observations)[self._rows]
         if self._read_states:
             states = self._read_states(self.batch, self._lanes)
             for stretch, state in zip(self._open, states, strict=True):
