@@ -31,7 +31,7 @@ def _grid_studies() -> Iterator[Row]:
     yield Row("grid_study, both of the paper's", seconds)
     for greedy in ("action_value", "neighbor_value"):
         study = partial(exact.grid_study, 0.01, "uniform", greedy, size=50)
-        yield Row(f"grid_study, 50×50, {greedy}", once(study))
+        yield Row(f"grid_study, 50×50, {greedy}", best_time(study, repeats=1))
     with tempfile.TemporaryDirectory() as folder:
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         command = [sys.executable, "-m", "autonomy_gym", "grid", "--out", folder]
