@@ -32,11 +32,21 @@ _SILENT = (
     *BYSTANDERS,
 )
 UNKNOWN = "?"
-MAX_DEPTH = 4
+MAX_DEPTH, MAX_HASHED = 4, 1_000_000
 
 
 def setup_of(model: BaseAlgorithm, measured_on: Batch | None, **measuring: Any) -> dict[str, Any]:
     """Plain values by name. `is_complete` says whether they hold all of the task's arguments."""
+    try:
+        return _setup_of(model, measured_on, measuring)
+    except Exception:
+        # A user's object may refuse to be looked at, which is no reason not to measure.
+        return {"agent": type(model).__name__, "seed": _plain(model.seed), "is_complete": False}
+
+
+def _setup_of(
+    model: BaseAlgorithm, measured_on: Batch | None, measuring: Mapping[str, Any]
+) -> dict[str, Any]:
     assert model.env is not None
     *wrappers, base = vector_layers(model.env)
     setup = _task_of(VectorBatch(base))
@@ -117,8 +127,11 @@ def _text(value: Any, inner: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, np.ndarray):
-        sample = value.flat[:: max(value.size // 1000, 1)]
-        return f"array{value.shape} {_digest(str(inner(sample.tolist())).encode())}"
+        sample = value.flat[:: max(value.size // MAX_HASHED, 1)]
+        content = (
+            str(inner(sample.tolist())).encode() if value.dtype.hasobject else sample.tobytes()
+        )
+        return f"array{value.shape} {_digest(content)}"
     if isinstance(value, Mapping):
         value = [f"{key}={inner(item)}" for key, item in value.items()]
     if isinstance(value, list | tuple):

@@ -165,3 +165,17 @@ def test_a_task_whose_arguments_are_unknown_is_never_averaged(tmp_path):
         logged(tmp_path / f"{seed}.csv", Forgetful(5 + seed), seed)
     assert json.loads(pd.read_csv(tmp_path / "0.csv")["setup"][0])["env.difficulty"] == "?"
     assert ag.load_runs(tmp_path)["group"].nunique() == 2
+
+
+class Shy:
+    def __call__(self, rng):
+        return 5
+
+    def __repr__(self):
+        raise RuntimeError("not now")
+
+
+def test_an_argument_that_cannot_be_described_stops_nothing(tmp_path):
+    for seed in (0, 1):
+        logged(tmp_path / f"{seed}.csv", RandomEnv(length=Shy()), seed)
+    assert ag.load_runs(tmp_path)["group"].nunique() == 2
