@@ -11,11 +11,18 @@ from autonomy_gym.analysis.reliance.intervals import Estimate
 from autonomy_gym.analysis.reliance.shifts import memory_shifts
 from autonomy_gym.estimation import Trajectories
 from autonomy_gym.information.measures import Measures
-from autonomy_gym.rollouts.budget import ENDLESS_LANES
+from autonomy_gym.reporting.answer import MOVES
+from autonomy_gym.rollouts.budget import DEFAULT_STEPS, ENDLESS_LANES, Budget
 from autonomy_gym.rollouts.episodes import Episode
 from autonomy_gym.rollouts.evaluation import Evaluation
 from autonomy_gym.rollouts.frozen import FrozenModel
-from autonomy_gym.rollouts.replay import RecordedSteps
+from autonomy_gym.rollouts.replay import RecordedSteps, affordable, replayable
+
+# A peak shows once in an episode, and needs about this many.
+PEAK_EPISODES, PEAK_SWAPS = 10, 4
+PEAK_BUDGET = Budget(
+    DEFAULT_STEPS, None, PEAK_EPISODES, min_episodes=PEAK_EPISODES, spare_steps=9 * DEFAULT_STEPS
+)
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,18 @@ class Survey:
             return Surveyed(trajectories, measures, performance, None, {}, None, None)
 
         recorded, horizon = RecordedSteps.of(episodes), None
-        shifts = memory_shifts(frozen, recorded)
+        shifts, probed = memory_shifts(frozen, recorded), episodes
+        if shifts.peak[0] <= MOVES and self._may_hide_a_peak(episodes):
+            probed = frozen.episodes(
+                affordable(PEAK_BUDGET, frozen.agent), replayable(frozen.agent)
+            )
+            recorded = RecordedSteps.of(probed)
+            shifts = memory_shifts(frozen, recorded, PEAK_SWAPS)
         reliance = {"action_shift": shifts.mean, "peak_action_shift": shifts.peak}
         if self._return_drop:
             assert isinstance(frozen, Evaluation)
             reliance["return_drop"] = interventions.return_drop(
-                frozen, episodes, recorded, "memory", "swap"
+                frozen, probed, recorded, "memory", "swap"
             )
         # Early in training, a second episode may not have been heard yet.
         if self._horizon and (len(episodes) > 1 or isinstance(frozen, Evaluation)):
@@ -78,6 +91,12 @@ class Survey:
         return Surveyed(
             trajectories, measures, performance, behavior, reliance, shifts.largest, horizon
         )
+
+    def _may_hide_a_peak(self, episodes: list[Episode]) -> bool:
+        """Whether the default budget held too few episodes to rule out a use of memory."""
+        is_default = self.budget.n_steps is self.budget.n_episodes is None
+        n_whole = sum(not episode.is_cut for episode in episodes)
+        return is_default and isinstance(self._frozen, Evaluation) and n_whole < PEAK_EPISODES
 
     def _of_behavior(self, episodes: list[Episode], measures: Measures) -> Measures:
         if self.observer.is_behavioral:

@@ -7,7 +7,10 @@ from gymnasium import spaces
 
 import autonomy_gym as ag
 from autonomy_gym import exact
+from autonomy_gym.analysis.options import MeasureOptions
+from autonomy_gym.analysis.survey import Survey
 from autonomy_gym.callbacks import AutonomyCallback
+from autonomy_gym.rollouts.evaluation import Evaluation
 from tests.support import PATTERN, T_MAZE, RandomEnv, small_lstm
 
 CUE_DOWN, JUNCTION = 2, 3
@@ -31,6 +34,16 @@ def test_the_ideal_agent_peaks_at_a_half_at_any_length(length):
         reliance.shift_by_step[-1] / (length + 1), rel=0.05
     )
     assert reliance.horizon == length
+
+
+@pytest.mark.filterwarnings("ignore::autonomy_gym.estimation.EstimationWarning")
+@pytest.mark.parametrize("length", [600, 1500])
+def test_a_default_measurement_finds_the_peak_of_long_episodes(length):
+    with Evaluation(TurnsAtJunction(), gym.make(T_MAZE, length=length)) as frozen, frozen.frozen():
+        survey = Survey(frozen, MeasureOptions())
+        found = survey.analyze(survey.record())
+    assert found.reliance["peak_action_shift"][0] == pytest.approx(0.5, abs=0.3)
+    assert found.measures.diagnostics.n_samples <= 3000
 
 
 def test_a_decision_at_the_end_of_ragged_episodes_is_a_peak():
