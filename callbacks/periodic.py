@@ -171,7 +171,8 @@ class PeriodicCallback(EventCallback):
             result = None
         self._forget_after(start, result)
         self._outputs.say(description)
-        self._show_text("setup", [description], "What is measured, and how.", start)
+        tag = f"{self.prefix}{self.name}/setup"
+        self._outputs.show(summaries.text(tag, [description], "What is measured, and how."), start)
         if result:
             self._log(result, guard=nullcontext)
 
@@ -200,10 +201,6 @@ class PeriodicCallback(EventCallback):
 
     def _prefixed(self, by_tag: Mapping[str, Any]) -> dict[str, Any]:
         return {self.prefix + tag: item for tag, item in by_tag.items()}
-
-    def _show_text(self, name: str, paragraphs: list[str], about: str, step: int) -> None:
-        tag = f"{self.prefix}{self.name}/{name}"
-        self._outputs.show(summaries.text(tag, paragraphs, about), step)
 
     def _on_step(self) -> bool:
         if not self._has_started:

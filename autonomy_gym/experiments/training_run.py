@@ -15,20 +15,18 @@ from autonomy_gym.estimation import EstimationWarning
 from autonomy_gym.experiments import presets
 from autonomy_gym.experiments.agent_settings import AGENTS, checked, fitting_the_cell, split
 from autonomy_gym.experiments.training import clusters_with, curve_of
+from autonomy_gym.reporting.runs.columns import tags_by_column
 
+_KEPT = (
+    *("action_shift", "peak_action_shift", "peak_action_shift_low", "peak_action_shift_high"),
+    *("largest_action_shift", "behavior_a_m", "behavior_a_star", "behavior_ntic"),
+)
 # The callback's tags that the table keeps besides the measures and scores, and their columns.
 COLUMNS = {
     "perturbed/ObservationSwap/success": "noise_success",
     "perturbed/ObservationNoise/success": "noise_success",
     "perturbed/PatternChange/success": "change_success",
-    "reliance/action_shift": "action_shift",
-    "reliance/peak_action_shift": "peak_action_shift",
-    "interval/peak_action_shift_low": "peak_action_shift_low",
-    "interval/peak_action_shift_high": "peak_action_shift_high",
-    "reliance/largest_action_shift": "largest_action_shift",
-    "behavior/A_0": "behavior_a_m",
-    "behavior/A_star": "behavior_a_star",
-    "behavior/NTIC": "behavior_ntic",
+    **{tags_by_column(0)[column]: column for column in _KEPT},
 }
 
 

@@ -108,7 +108,7 @@ def answer(evidence: Evidence) -> Answer:
         sentences.append(Sentence(text, REWARD_RULE))
     if uses_memory and evidence.machine:
         n_states, agreement = evidence.machine
-        text = f"A machine of {_count(n_states, 'state')} takes {agreement:.1%} of its actions."
+        text = f"A machine of {counted(n_states, 'state')} takes {agreement:.1%} of its actions."
         if n_states == 1:
             text += " So in its own episodes, the present observation alone would do."
         sentences.append(Sentence(text, "The machine of extract_machine, on held-out episodes."))
@@ -217,7 +217,7 @@ def _content(evidence: Evidence, uses_memory: bool | None) -> Iterator[str]:
 def _reach(evidence: Evidence) -> str:
     horizon, same_step = evidence.horizon, evidence.same_step_shift
     if horizon:
-        return f"Its action depends on what it saw up to {_count(horizon, 'step')} earlier."
+        return f"Its action depends on what it saw up to {counted(horizon, 'step')} earlier."
     if same_step is not None and same_step <= MOVES:
         return (
             "The memory serves as a clock: one from the same step of another episode moves the "
@@ -247,7 +247,7 @@ def _number(value: float) -> str:
     return f"{value:z.2f}" if abs(value) < 100 else f"{value:,.0f}"
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

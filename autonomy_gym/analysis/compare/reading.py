@@ -43,7 +43,7 @@ def read(
             # A survey's own behavioral measures are the callback's, which cover fewer steps.
             classes = survey.observer.behavioral_trajectories(episodes, THOROUGH)
             measures_by_prefix["behavior_"] = replace(options, discretizer=None)(classes)
-        has_memory = agent.is_recurrent or not evaluation.shows_only_the_present
+        has_memory = evaluation.has_memory is not False
         kind = kind_of_state(agent, found.trajectories, is_stacked=has_memory)
 
     values = found.performance | {name: value for name, (value, _) in found.reliance.items()}

@@ -222,7 +222,9 @@ class _Explainer:
         envs = self._evaluation.batch().envs
         if not envs:
             return "its environment"
-        return envs[0].spec.name if envs[0].spec else type(envs[0].unwrapped).__name__
+        # A wrapper's `spec` would copy the environment's arguments.
+        core = envs[0].unwrapped
+        return core.spec.name if core.spec else type(core).__name__
 
     def _method(self, episodes: list[Episode]) -> str:
         actions = "its best actions" if self._options.deterministic else "sampled actions"

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from matplotlib.figure import Figure
 
 from autonomy_gym.information.measures import ATOMS
+from autonomy_gym.reporting.answer import counted
 from autonomy_gym.reporting.page import Page
 from autonomy_gym.reporting.runs import tables
 from autonomy_gym.reporting.runs.answers import GroupAnswer, verdict_text, verdicts_by_run
@@ -71,10 +72,10 @@ def report_page(groups: Sequence[Group], notes: Sequence[str] = ()) -> Page:
 
 
 def _subject(groups: Sequence[Group]) -> str:
-    runs = _count(count_runs(run for group in groups for run in group.runs), "run")
+    runs = counted(count_runs(run for group in groups for run in group.runs), "run")
     shared, *others = {(g.description.get("agent"), g.description.get("env_id")) for g in groups}
     task = " of {} on {}".format(*shared) if all(shared) and not others else ""
-    return f"{runs}{task} in {_count(len(groups), 'group')}."
+    return f"{runs}{task} in {counted(len(groups), 'group')}."
 
 
 def _add_answer(page: Page, groups: Sequence[Group], notes: Sequence[str]) -> None:
@@ -106,9 +107,9 @@ def _add_sentences(page: Page, answer: GroupAnswer) -> None:
 def _cautions(groups: Sequence[Group], notes: Sequence[str]) -> Iterator[str]:
     runs = [(run, group) for group in groups for run in group.runs]
     if n_flagged := count_runs(run for run, _ in runs if tables.is_flagged(run)):
-        yield f"the last estimate of {_count(n_flagged, 'run')} is flagged"
+        yield f"the last estimate of {counted(n_flagged, 'run')} is flagged"
     if n_early := count_runs(run for run, group in runs if tables.stopped_early(run, group)):
-        yield f"{_count(n_early, 'run')} stopped early"
+        yield f"{counted(n_early, 'run')} stopped early"
     if notes:
         yield "some of what was given is unfinished or left out"
 
@@ -202,7 +203,3 @@ def _add_settings(page: Page, groups: Sequence[Group]) -> None:
 
 def _caption(column: str, groups: Sequence[Group]) -> str:
     return f"{title_of(column, groups)}. {CAPTIONS.get(column, '')}".strip()
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
